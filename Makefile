@@ -1,0 +1,64 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PROTOC = $(BIN)/python -m grpc_tools.protoc -Iproto \
+	--plugin=protoc-gen-mypy=$(BIN)/protoc-gen-mypy
+
+.PHONY: demo test lint stubs data browser faults benchmark containers
+
+demo: $(VENV)/.train data  ## Train, serve and evaluate
+	$(BIN)/sartor demo
+
+test: lint data browser  ## Everything that CI runs
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(MAKE) -s stubs OUT=$$fresh && \
+	for stub in $$(cd $$fresh && find . -type f); do \
+		cmp $$fresh/$$stub proto/$$stub || { echo "Stale stubs: run make stubs"; exit 1; }; \
+	done
+
+OUT ?= proto
+stubs: $(VENV)/.dev  ## Generate the Python stubs from the proto files
+	$(PROTOC) --python_out=$(OUT) --mypy_out=quiet:$(OUT) proto/sartor/*/*.proto
+	$(PROTOC) --plugin=protoc-gen-mypy_grpc=$(BIN)/protoc-gen-mypy_grpc \
+		--grpc_python_out=$(OUT) --mypy_grpc_out=quiet:$(OUT) proto/sartor/v1/*.proto
+
+faults: $(VENV)/.dev data  ## The long forms of the fault suite
+	$(BIN)/pytest tests/faults --long -s
+
+benchmark: $(VENV)/.dev data  ## Measure Sartor against its peers
+	$(call apt_install,nghttp2-client iproute2,command -v h2load && command -v ip)
+	$(BIN)/python -m benchmarks.versus $(ARGS)
+
+containers: $(VENV)/.dev data  ## Build the images and run docker-compose.yml
+	$(BIN)/pytest tests/containers --containers -s
+
+FETCH = $(BIN)/python -c 'from sartor_core.datasets import fashion_mnist as data; \
+	data.load("train"); data.load("test")'
+
+data: $(VENV)/.train
+	@$(FETCH) 2>/dev/null || { $(call apt_install,dataset-fashion-mnist,false); $(FETCH); }
+
+browser:
+	@$(call apt_install,chromium,command -v chromium || command -v google-chrome)
+
+# Installs the Debian packages $(1) unless the check $(2) passes or there is no apt.
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
+apt_install = ($(2)) >/dev/null || ! command -v apt-get >/dev/null || \
+	{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq $(1); }
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.train: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[train]'
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.train
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@

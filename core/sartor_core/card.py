@@ -1,0 +1,90 @@
+"""The model card: what a model file says about itself."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from sartor_core.arrays import Pixels
+from sartor_core.errors import BadModel
+from sartor_core.form import ImageForm
+from sartor_core.limits import MAX_CLASSES
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The data that a model was fitted to."""
+
+    name: str
+    built_in: bool
+    fingerprint: str  # SHA-256 of the training images and labels
+    classes: list[str]  # all of the data set's, of which the model's labels may be a subset
+    # The lowest content keys of the training images: a sample by which to recognise them.
+    sketch: list[int] = field(default_factory=list)
+    split_by_content: bool = False
+
+
+@dataclass(frozen=True)
+class Probe:
+    """An input and the answer that it must get."""
+
+    pixels: str  # base64
+    probabilities: list[float]
+
+
+@dataclass(frozen=True)
+class Card:
+    model: str
+    labels: list[str]
+    height: int
+    width: int
+    form: ImageForm  # the data set's own, before any resizing to height × width
+    data: Provenance | None = None
+    recipe: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+    input_statistics: dict[str, list[float]] = field(default_factory=dict)
+    probes: list[Probe] = field(default_factory=list)
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"), allow_nan=False)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        try:
+            entries = json.loads(text)
+            if (version := entries["format_version"]) != FORMAT_VERSION:
+                raise BadModel(
+                    f"it has format version {version} and this release reads {FORMAT_VERSION}; "
+                    "upgrade Sartor"
+                )
+            entries["form"] = ImageForm(**entries["form"])
+            entries["data"] = entries["data"] and Provenance(**entries["data"])
+            entries["probes"] = [Probe(**probe) for probe in entries["probes"]]
+            card = cls(**entries)
+            if not 2 <= len(set(card.labels)) == len(card.labels) <= MAX_CLASSES:
+                raise ValueError(f"it needs 2 to {MAX_CLASSES} different labels")
+            return card
+        except (ValueError, KeyError, TypeError) as error:
+            raise BadModel(f"its card is malformed: {error}") from error
+
+    def resized(self, images: Pixels) -> Pixels:
+        """Images of the data set's size, brought to the model's."""
+        if images.shape[1:] == self.size:
+            return images
+        from sartor_core.imaging.resize import resize
+
+        return resize(images, self.size)
+
+    def pixels_of(self, file: bytes) -> Pixels:
+        """An image file as this model should see it."""
+        from sartor_core.imaging.convert import to_pixels
+
+        return self.resized(to_pixels(file, self.form)[np.newaxis]).reshape(self.size)

@@ -1,0 +1,182 @@
+"""CSV files with an image to a row, as scripts and spreadsheets save them."""
+
+import csv
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sartor_core.datasets.examples import Examples, from_arrays, to_bytes, white_level
+from sartor_core.errors import BadInput
+from sartor_core.limits import MAX_CLASSES
+from sartor_core.text import quoted
+
+Line = tuple[int, str]  # its number and its text
+
+_BLOCK = 2000  # lines parsed at a time; the first block also settles the layout
+_LABEL_HEADINGS = {"label", "labels", "class", "category", "target", "y", "digit"}
+_INDEX_HEADINGS = {"", "id", "index", "unnamed: 0"}
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    columns: int
+    label: int
+    pixels: list[int]
+
+
+def read(path: Path) -> Examples:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return replace(_read(path, _filled_lines(file)), undivided=True)
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+    except csv.Error as error:
+        raise BadInput(f"{path} is not a CSV file: {error}") from error
+
+
+def _filled_lines(file: Iterable[str]) -> Iterator[Line]:
+    """Spreadsheets pad a table with empty rows and columns."""
+    for number, text in enumerate(file, 1):
+        if text.strip(' ,;|"\t\n\x1a'):
+            yield number, text.rstrip(" ,;|\t\n\x1a")
+
+
+def _read(path: Path, lines: Iterator[Line]) -> Examples:
+    layout, block = _find_layout(path, list(islice(lines, _BLOCK)))
+    pixels, labels, white = bytearray(), list[str](), 0
+    while block:
+        values, names = _parse(path, block, layout)
+        if values.any():
+            white = white or white_level(values)
+        pixels += to_bytes(path, values, white or 255, [number for number, _ in block]).data
+        labels += names
+        block = list(islice(lines, _BLOCK))
+    images = np.frombuffer(pixels, np.uint8).reshape(len(labels), -1)
+    numbers = [_number(label) for label in labels]
+    return from_arrays(path, images, np.array(labels if None in numbers else numbers))
+
+
+def _find_layout(path: Path, lines: list[Line]) -> tuple[_Layout, list[Line]]:
+    """Work out the columns, and drop any title and header from the lines."""
+    if not lines:
+        raise BadInput(f"{path} is empty")
+    probe = lines[len(lines) // 2][1]
+    # Where a semicolon or a tab separates, commas may be decimal marks.
+    delimiter = next((mark for mark in ";\t|" if probe.count(mark) >= 4), ",")
+    rows = [_cells(text, delimiter) for _, text in lines[:300]]
+    widths = Counter(len(row) for row in rows if len(row) > 4)
+    if not widths:
+        raise BadInput(f"{path} has too few columns: expected a label and the pixels in each row")
+    columns = widths.most_common(1)[0][0]
+    start = next(at for at, row in enumerate(rows) if not _is_title(row, columns))
+    header = [name.lower() for name in rows[start]] if _is_header(rows[start]) else []
+    start += bool(header)
+    if start == len(lines):
+        raise BadInput(f"{path} has a header but no rows")
+
+    used = list(range(bool(header) and header[0] in _INDEX_HEADINGS, columns))
+    if math.isqrt(len(used) - 1) ** 2 != len(used) - 1:
+        raise BadInput(
+            f"{path} has {len(used)} columns; expected a label and the pixels of a square image, "
+            "such as 1 + 784"
+        )
+    label = _label_column(path, used, header, [row for row in rows[start:] if len(row) == columns])
+    return _Layout(delimiter, columns, label, [at for at in used if at != label]), lines[start:]
+
+
+def _is_title(row: list[str], columns: int) -> bool:
+    return len(row) < columns / 2 and sum(_number(cell) is not None for cell in row) < 3
+
+
+def _is_header(row: list[str]) -> bool:
+    inner = [_number(cell) for cell in row[2:-1]]
+    # pandas numbers the columns that have no names.
+    counting = len(inner) > 8 and inner == [(inner[0] or 0) + step for step in range(len(inner))]
+    return counting or inner.count(None) > len(inner) / 2
+
+
+def _label_column(path: Path, used: list[int], header: list[str], rows: list[list[str]]) -> int:
+    """The first or last column, by the strongest sign that singles one out."""
+    ends = {used[0]: used[1], used[-1]: used[-2]}  # each with its neighbour
+    if len(header) > used[-1]:
+        if named := [at for at in used if header[at] in _LABEL_HEADINGS]:
+            return named[0]
+        if len(odd := [at for at in ends if not any(map(str.isdigit, header[at]))]) == 1:
+            return odd[0]
+    values = {at: [_number(row[at]) for row in rows] for at in chain(ends, ends.values())}
+    if len(worded := [at for at in ends if set(values[at]) == {None}]) == 1:
+        return worded[0]
+    # A corner pixel nearly always equals its neighbour or, in a full frame, is no small number.
+    plausible = [
+        at
+        for at, neighbour in ends.items()
+        if all(value is not None and value in range(MAX_CLASSES) for value in values[at])
+        and np.mean(np.array(values[at]) != np.array(values[neighbour])) > 0.25
+    ]
+    if len(plausible) == 2:
+        plausible = [at for at in plausible if np.max(np.array(values[at])) < 100]
+    if len(plausible) != 1:
+        raise BadInput(
+            f"{path}: cannot tell whether the label is the first column or the last; "
+            "add a header row that calls it `label`"
+        )
+    return plausible[0]
+
+
+def _parse(path: Path, block: list[Line], layout: _Layout) -> tuple[NDArray[Any], list[str]]:
+    labels: list[str] = []
+
+    def take_label(text: str) -> int:
+        labels.append(text.strip().strip('"'))
+        return 0
+
+    texts = [text for _, text in block]
+    try:
+        values = np.loadtxt(
+            texts,
+            np.float32,
+            comments=None,
+            delimiter=layout.delimiter,
+            converters={layout.label: take_label},
+            quotechar='"',
+            ndmin=2,
+        )
+        if values.shape == (len(block), layout.columns) and all(labels):
+            return values[:, layout.pixels], labels
+    except ValueError:
+        pass  # the slower reading below takes decimal commas, and names the line at fault
+    rows = [_parse_line(path, line, layout) for line in block]
+    return np.array([pixels for pixels, _ in rows]), [label for _, label in rows]
+
+
+def _parse_line(path: Path, line: Line, layout: _Layout) -> tuple[NDArray[Any], str]:
+    place, cells = f"{path}, line {line[0]}", _cells(line[1], layout.delimiter)
+    if len(cells) != layout.columns:
+        raise BadInput(f"{place} has {len(cells)} values; the other rows have {layout.columns}")
+    if not cells[layout.label]:
+        raise BadInput(f"{place} has no label")
+    pixels = [_number(cells[at]) for at in layout.pixels]
+    if None in pixels:
+        at = layout.pixels[pixels.index(None)]
+        raise BadInput(f"{place}, column {at + 1}: {quoted(cells[at])} is not a number")
+    return np.array(pixels, np.float32), cells[layout.label]
+
+
+def _cells(text: str, delimiter: str) -> list[str]:
+    row = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip() for cell in row]
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return None

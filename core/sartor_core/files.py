@@ -1,0 +1,61 @@
+"""Reading and writing whole files safely."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sartor_core.errors import BadInput, TooLarge
+from sartor_core.limits import MIB
+
+_SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
+
+
+def read_at_most(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size  # zero for a pipe
+            content = file.read(size or limit + 1) if size <= limit else b""
+    except OSError as error:
+        raise BadInput(f"cannot read the file: {error.strerror}") from error
+    if max(size, len(content)) > limit:
+        raise TooLarge(f"the file is larger than the limit of {limit // MIB} MiB")
+    return content
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a hidden path to write, which takes the place of `path` only if all goes well."""
+    if path.exists() and not path.is_file() and not path.is_dir():
+        yield path  # a device or a pipe, such as /dev/stdout
+        return
+    draft = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def visible(folder: Path) -> list[Path]:
+    """A folder's entries in order, without hidden files and what file managers leave behind."""
+    names = sorted(entry.name for entry in folder.iterdir())
+    return [folder / name for name in names if name[0] != "." and name.lower() not in _SYSTEM_FILES]
+
+
+def files_under(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The visible files at any depth. Links are followed unless they lead back up."""
+    if (real := folder.resolve()) in ancestors:
+        return
+    for entry in visible(folder):
+        if entry.is_dir():
+            yield from files_under(entry, (*ancestors, real))
+        elif entry.is_file() or not entry.exists():  # a broken link is reported, a pipe skipped
+            yield entry

@@ -1,0 +1,148 @@
+"""Measures of a classifier's quality, from a few numbers per image."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sartor_core.arrays import Floats, Integers
+
+Z_95 = 1.959963984540054
+CALIBRATION_BINS = 15
+
+
+class ClassScores(NamedTuple):
+    """One value per class. A ratio with nothing below the line is zero."""
+
+    precision: NDArray[np.float64]
+    recall: NDArray[np.float64]
+    f1: NDArray[np.float64]
+    support: Integers
+
+
+class Reliability(NamedTuple):
+    """One value per occupied bin of confidence."""
+
+    confidence: NDArray[np.float64]
+    accuracy: NDArray[np.float64]
+    images: Integers
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """All that the metrics need: 12 bytes an image, however many classes there are."""
+
+    classes: int
+    truth: Integers
+    predicted: NDArray[np.int16]
+    confidence: Floats
+    true_probability: Floats
+    rank: NDArray[np.int16]  # how many classes were placed above the true one
+
+    @classmethod
+    def awaiting(cls, truth: Integers, classes: int) -> Self:
+        integers, floats = np.zeros(len(truth), np.int16), np.zeros(len(truth), np.float32)
+        return cls(classes, truth, integers, floats, floats.copy(), integers.copy())
+
+    @classmethod
+    def of(cls, truth: Integers, probabilities: Floats) -> Self:
+        outcomes = cls.awaiting(truth, probabilities.shape[1])
+        outcomes.record(0, probabilities)
+        return outcomes
+
+    def record(self, start: int, probabilities: Floats) -> None:
+        batch, rows = slice(start, start + len(probabilities)), np.arange(len(probabilities))
+        truth = self.truth[batch]
+        predicted, on_truth = probabilities.argmax(axis=1), probabilities[rows, truth]
+        self.predicted[batch] = predicted
+        self.confidence[batch] = probabilities[rows, predicted]
+        self.true_probability[batch] = on_truth
+        # A tie goes to the lower class, as it does for the label itself.
+        wrong = np.flatnonzero(predicted != truth)
+        others, own = probabilities[wrong], on_truth[wrong, None]
+        ahead = (others > own) | (others == own) & (np.arange(self.classes) < truth[wrong, None])
+        self.rank[start + wrong] = ahead.sum(axis=1)
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    @property
+    def right(self) -> NDArray[np.bool_]:
+        return np.asarray(self.predicted == self.truth)
+
+    @property
+    def correct(self) -> int:
+        return int(np.count_nonzero(self.right))
+
+    @property
+    def accuracy(self) -> float:
+        return self.correct / len(self)
+
+    def top_k_accuracy(self, k: int) -> float:
+        return float(np.mean(self.rank < k))
+
+    def log_loss(self) -> float:
+        tiny = np.finfo(np.float32).eps
+        return float(-np.log(self.true_probability.clip(tiny, 1 - tiny)).mean(dtype=np.float64))
+
+    def confusion(self) -> Integers:
+        """Counts with the true class down and the predicted class across."""
+        pairs = self.truth.astype(np.intp) * self.classes + self.predicted
+        return np.bincount(pairs, minlength=self.classes**2).reshape(self.classes, self.classes)
+
+    def by_class(self) -> ClassScores:
+        confusion = self.confusion()
+        hits, claimed, support = confusion.diagonal(), confusion.sum(axis=0), confusion.sum(axis=1)
+        return ClassScores(
+            precision=hits / np.maximum(claimed, 1),
+            recall=hits / np.maximum(support, 1),
+            f1=2 * hits / np.maximum(claimed + support, 1),
+            support=support,
+        )
+
+    def reliability(self) -> Reliability:
+        bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], self.confidence)
+        images = np.bincount(bins)
+        used = images > 0
+        return Reliability(
+            confidence=np.bincount(bins, self.confidence)[used] / images[used],
+            accuracy=np.bincount(bins, self.right)[used] / images[used],
+            images=images[used],
+        )
+
+    def calibration_error(self) -> float:
+        """The mean gap between confidence and accuracy (ECE)."""
+        bins = self.reliability()
+        return float(np.average(abs(bins.confidence - bins.accuracy), weights=bins.images))
+
+    def coverage(self) -> tuple[Floats, NDArray[np.float64], NDArray[np.float64]]:
+        """For each confidence, falling: the share of images at or above it, and their accuracy."""
+        order = np.argsort(-self.confidence)
+        confidence = self.confidence[order]
+        kept = np.flatnonzero(np.append(confidence[1:] != confidence[:-1], True))
+        accuracy = np.cumsum(self.right[order], dtype=np.int32)[kept] / (kept + 1)
+        return confidence[kept], (kept + 1) / len(self), accuracy
+
+
+def wilson_interval(correct: int, total: int) -> tuple[float, float]:
+    """The 95% interval of a proportion."""
+    centre = correct + Z_95**2 / 2
+    spread = Z_95 * math.sqrt(correct * (total - correct) / total + Z_95**2 / 4)
+    scale = total + Z_95**2
+    return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
+
+
+def paired_interval(gained: int, lost: int, total: int) -> tuple[float, float]:
+    """The 95% interval of a difference in accuracy on the same images (Agresti and Min)."""
+    up, down, size = gained + 0.5, lost + 0.5, total + 2
+    spread = Z_95 * math.sqrt(up + down - (up - down) ** 2 / size)
+    return max(-1.0, (up - down - spread) / size), min(1.0, (up - down + spread) / size)
+
+
+def mcnemar(gained: int, lost: int) -> float:
+    """The exact two-sided chance of so uneven a split if the two models were equally good."""
+    flips, k = gained + lost, np.arange(1, min(gained, lost) + 1)
+    log_ways = np.append(0.0, np.cumsum(np.log((flips - k + 1) / k)))  # log C(flips, k)
+    return min(1.0, 2 * math.exp(np.logaddexp.reduce(log_ways) - flips * math.log(2)))

@@ -1,0 +1,42 @@
+"""The one table from errors to gRPC and HTTP statuses, and back."""
+
+from http import HTTPStatus
+from typing import NamedTuple
+
+from grpc import StatusCode
+
+from sartor_core import errors
+
+
+class Status(NamedTuple):
+    grpc: StatusCode
+    http: HTTPStatus
+
+
+# Where errors share a gRPC code, the client raises the first.
+STATUSES: dict[type[errors.SartorError], Status] = {
+    errors.BadInput: Status(StatusCode.INVALID_ARGUMENT, HTTPStatus.BAD_REQUEST),
+    errors.BlankImage: Status(StatusCode.INVALID_ARGUMENT, HTTPStatus.BAD_REQUEST),
+    errors.TooLarge: Status(StatusCode.INVALID_ARGUMENT, HTTPStatus.REQUEST_ENTITY_TOO_LARGE),
+    errors.ModelNotFound: Status(StatusCode.NOT_FOUND, HTTPStatus.NOT_FOUND),
+    errors.ModelChanged: Status(StatusCode.FAILED_PRECONDITION, HTTPStatus.CONFLICT),
+    errors.Unauthenticated: Status(StatusCode.UNAUTHENTICATED, HTTPStatus.UNAUTHORIZED),
+    errors.Forbidden: Status(StatusCode.PERMISSION_DENIED, HTTPStatus.FORBIDDEN),
+    errors.Overloaded: Status(StatusCode.RESOURCE_EXHAUSTED, HTTPStatus.TOO_MANY_REQUESTS),
+    errors.Unavailable: Status(StatusCode.UNAVAILABLE, HTTPStatus.SERVICE_UNAVAILABLE),
+    errors.DeadlineExceeded: Status(StatusCode.DEADLINE_EXCEEDED, HTTPStatus.REQUEST_TIMEOUT),
+    errors.ServerFault: Status(StatusCode.INTERNAL, HTTPStatus.INTERNAL_SERVER_ERROR),
+}
+
+
+def status_of(error: errors.SartorError) -> Status:
+    return STATUSES.get(type(error), STATUSES[errors.ServerFault])
+
+
+def number_of(code: StatusCode) -> int:
+    return int(code.value[0])
+
+
+def error_for(code: int, message: str) -> errors.SartorError:
+    kinds = (kind for kind, status in STATUSES.items() if number_of(status.grpc) == code)
+    return next(kinds, errors.ServerFault)(message)

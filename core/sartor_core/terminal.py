@@ -1,0 +1,80 @@
+"""What all commands share: common flags, tables and progress bars."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sartor_core.text import printable
+
+IN_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUT_FILE = click.Path(dir_okay=False, path_type=Path)
+DATA_HELP = "fashion-mnist, glyphs, or a path: IDX files, .npz, CSV or a folder per class."
+
+
+def flag(name: str, parameter: str, text: str) -> Callable[[Any], Any]:
+    """An on/off flag whose environment variable follows its name, not its parameter's."""
+    return click.option(name, parameter, is_flag=True, help=text, cls=NamedOption)
+
+
+class NamedOption(click.Option):
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        flag_name = self.opts[0].lstrip("-").replace("-", "_").upper()
+        self.envvar = f"{ctx.auto_envvar_prefix}_{flag_name}"
+        return super().resolve_envvar_value(ctx)
+
+
+json_flag = flag("--json", "as_json", "Print the result as JSON on standard output.")
+
+
+def names(_context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
+    """Parse a list of names: separated by commas, or one to a line in a file."""
+    if text is None:
+        return None
+    if "," in text or not Path(text).is_file():
+        return [name.strip() for name in text.split(",")]
+    try:
+        lines = Path(text).read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise click.BadParameter(f"{text} is not UTF-8 text") from error
+    return [line.strip() for line in lines if line.strip()]
+
+
+def say(message: str) -> None:
+    """Tell the user something that is not the command's result."""
+    click.echo(printable(message), err=True)
+
+
+def print_json(result: object) -> None:
+    click.echo(json.dumps(result, allow_nan=False))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:
+    """Lay out plain text. `align` has a < or > for each column."""
+    lines = [list(header), *([printable(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join(
+            f"{value:{side}{width}}" for value, side, width in zip(line, align, widths, strict=True)
+        ).rstrip()
+        for line in lines
+    )
+
+
+@contextmanager
+def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Show a bar on a terminal, and give the function that sets how much is done."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bars:
+        task = bars.add_task(escape(printable(title)), total=total)
+        yield lambda done: bars.update(task, completed=done)
