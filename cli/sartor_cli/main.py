@@ -1,0 +1,65 @@
+"""The root command. A subcommand's module is imported only when that subcommand is used."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from sartor_core.errors import SartorError
+from sartor_core.text import printable
+
+_COMMANDS = {
+    "demo": "sartor_cli.demo:demo",
+    "train": "sartor_training.commands:train",
+    "import": "sartor_training.commands:import_",
+    "show": "sartor_training.commands:show",
+    "serve": "sartor_server.commands:serve",
+    "publish": "sartor_server.commands:publish",
+    "models": "sartor_client.commands.models:models",
+    "classify": "sartor_client.commands.classify:classify",
+    "evaluate": "sartor_client.commands.evaluate:evaluate",
+    "compare": "sartor_client.commands.compare:compare",
+}
+_INTERRUPTED = 130
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, _, name = _COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(module), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except SartorError as error:
+            click.echo(f"Error: {printable(error)}", err=True)
+            sys.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            sys.exit(_INTERRUPTED)
+
+
+@click.group(
+    cls=LazyGroup,
+    context_settings={
+        "auto_envvar_prefix": "SARTOR",
+        "help_option_names": ["-h", "--help"],
+        "show_default": True,
+    },
+)
+@click.version_option(package_name="sartor")
+def sartor() -> None:
+    """Train a small image classifier, serve it over gRPC and prove its accuracy."""
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures reach us as exceptions
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads only slow the start
+    sartor(prog_name="sartor")

@@ -1,0 +1,68 @@
+"""Checks a graph against the model that it stands for, and writes the model file."""
+
+import base64
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from sartor_core import model_file
+from sartor_core.arrays import Floats, Pixels
+from sartor_core.card import Card, Probe
+from sartor_core.datasets import Examples
+from sartor_core.errors import BadModel
+from sartor_core.files import replacing
+from sartor_core.metrics import Outcomes
+from sartor_core.runtime import Session
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way to write a model as a graph, and how closely it has to follow the model."""
+
+    graph: onnx.ModelProto
+    agreement: float = 0.999  # the least share of images with the same label
+    tolerance: float = 0.005  # the largest error in any probability
+
+
+def first_faithful(candidates: Iterable[Candidate], images: Pixels, expected: Floats) -> bytes:
+    for candidate in candidates:
+        onnx.checker.check_model(candidate.graph, full_check=True)
+        graph: bytes = candidate.graph.SerializeToString()
+        actual = Session(graph).run(images)
+        chosen = expected[np.arange(len(images)), actual.argmax(axis=1)]
+        agreement = np.mean(chosen >= expected.max(axis=1) - 1e-4)  # either side of a tie agrees
+        error = abs(actual - expected).max()
+        if agreement >= candidate.agreement and error <= candidate.tolerance:
+            return graph
+    raise BadModel(
+        f"the exported graph agrees with the model on {agreement:.2%} of images, with "
+        f"probabilities off by up to {error:.3f}. Nothing was written."
+    )
+
+
+def measure(graph: bytes, test: Examples) -> dict[str, float]:
+    """The card's metrics. They come from the graph, since that is what will be served."""
+    outcomes = Outcomes.of(test.labels, Session(graph).run(test.images))
+    return {
+        "test_images": len(outcomes),
+        "test_accuracy": outcomes.accuracy,
+        "log_loss": round(outcomes.log_loss(), 5),
+        "calibration_error": round(outcomes.calibration_error(), 5),
+    }
+
+
+def write(path: Path, graph: bytes, card: Card, images: Pixels) -> None:
+    """Add probes drawn from `images` to the card, seal the file and move it into place."""
+    session = Session(graph)
+    # Doubtful answers move most under a faulty CPU, and white is where integer sums overflow.
+    doubtful = images[session.run(images[:1000]).max(axis=1).argsort()[:3]]
+    inputs = np.concatenate([doubtful, np.full_like(images[:1], 255)])
+    probes = [
+        Probe(base64.b64encode(pixels.data).decode(), answer.astype(float).round(6).tolist())
+        for pixels, answer in zip(inputs, session.run(inputs), strict=True)
+    ]
+    with replacing(path) as draft:
+        draft.write_bytes(model_file.seal(graph, replace(card, probes=probes)))

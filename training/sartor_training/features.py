@@ -1,0 +1,37 @@
+"""What the models other than the CNN see of an image: its pixels, or sums of them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sartor_training.graph import IMAGES, Graph
+
+
+class Features:
+    """Maps uint8 images [N, H, W] to features [N, F], in torch and in the exported graph."""
+
+    def __init__(self, kind: str, height: int, width: int, normalise: bool) -> None:
+        # Each sum is a column of ones and zeros that picks its pixels.
+        columns = torch.eye(width).repeat(height, 1)  # [H·W, W]
+        rows = torch.eye(height).repeat_interleave(width, dim=0)  # [H·W, H]
+        self.sums = {"columns": columns, "projections": torch.hstack([columns, rows])}.get(kind)
+        self.normalise = normalise and self.sums is not None
+        self.shape = (height, width) if self.sums is None else (1, self.sums.shape[1])
+        self.count = self.shape[0] * self.shape[1]
+
+    def __call__(self, images: Tensor) -> Tensor:
+        pixels = images.flatten(1).float()
+        if self.sums is None:
+            return pixels.div_(255)
+        # A total of at least one keeps a blank image at zero instead of 0/0.
+        total = pixels.sum(dim=1, keepdim=True).clamp(min=1) if self.normalise else 255
+        return pixels @ self.sums / total
+
+    def export(self, graph: Graph) -> str:
+        pixels = graph.floats(graph.Flatten(IMAGES))
+        if self.sums is None:
+            return graph.Div(pixels, np.float32(255))
+        sums = graph.MatMul(pixels, self.sums.numpy())
+        if not self.normalise:
+            return graph.Div(sums, np.float32(255))
+        return graph.Div(sums, graph.Max(graph.ReduceSum(pixels, np.array([1])), np.float32(1)))

@@ -1,0 +1,102 @@
+"""Pictures of data and of a training run. They are saved to files and need no display."""
+
+from collections.abc import Sequence
+from math import ceil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure, SubFigure
+
+from sartor_core.arrays import Pixels
+from sartor_core.errors import BadInput
+from sartor_core.files import replacing
+from sartor_core.runtime import Session
+from sartor_core.text import printable
+
+if TYPE_CHECKING:
+    from sartor_training.splits import Splits
+    from sartor_training.training import Run
+
+matplotlib.rcParams["text.parse_math"] = False  # a class may be called "$5"
+_COLUMNS = 10
+
+
+def check_format(path: Path) -> None:
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise BadInput(f"cannot draw {path}: name it .png, .svg or .pdf")
+
+
+def draw_images(path: Path, images: Pixels, labels: list[str]) -> None:
+    figure = Figure((12, 1.45 * ceil(len(images) / _COLUMNS)), layout="constrained")
+    for axes, image, label in zip(_grid(figure, len(images)), images, labels, strict=True):
+        _show(axes, image, _short(label))
+    _save(figure, path)
+
+
+def draw_run(path: Path, run: "Run", data: "Splits") -> None:
+    figure = Figure((12, 9), layout="constrained")
+    curves, weights, answers = figure.subfigures(3, 1, height_ratios=[3, 1.9, 3.8])
+    _draw_curves(curves, run)
+    _draw_weights(weights, run)
+    _draw_answers(answers, run, data)
+    _save(figure, path)
+
+
+def _draw_curves(panel: SubFigure, run: "Run") -> None:
+    loss, accuracy = panel.subplots(1, 2)
+    epochs, marker = [epoch.number for epoch in run.epochs], "." if len(run.epochs) < 50 else ""
+    loss.plot(epochs, [epoch.loss for epoch in run.epochs], marker=marker)
+    loss.set(xlabel="epoch", title="Training loss")
+    training = [epoch.training_accuracy for epoch in run.epochs]
+    accuracy.plot(epochs, training, marker=marker, label="training")
+    if run.epochs[0].held_out_accuracy is not None:
+        held_out = [epoch.held_out_accuracy for epoch in run.epochs]
+        accuracy.plot(epochs, held_out, marker=marker, label="held out")
+    accuracy.set(xlabel="epoch", title="Accuracy")
+    accuracy.legend()
+
+
+def _draw_weights(panel: SubFigure, run: "Run") -> None:
+    pictures = run.model.weight_pictures().numpy()
+    per_class = run.card.model != "cnn"
+    panel.suptitle(f"{'Weights' if per_class else 'First-layer filters'}: red for, blue against")
+    limit = float(np.quantile(abs(pictures), 0.998)) or 1
+    for at, axes in enumerate(_grid(panel, min(len(pictures), 2 * _COLUMNS))):
+        axes.imshow(pictures[at], cmap="RdBu_r", vmin=-limit, vmax=limit)
+        axes.set_title(_short(run.card.labels[at]) if per_class else "", fontsize=9)
+
+
+def _draw_answers(panel: SubFigure, run: "Run", data: "Splits") -> None:
+    test = data.test[:: max(1, len(data.test) // (2 * _COLUMNS))][: 2 * _COLUMNS]
+    predictions = Session(run.graph).run(test.images).argmax(axis=1)
+    panel.suptitle("Test images: the true label over the predicted one")
+    for axes, image, true, predicted in zip(
+        _grid(panel, len(test)), test.images, test.labels, predictions, strict=True
+    ):
+        title = f"{_short(data.labels[true])}\n{_short(data.labels[predicted])}"
+        _show(axes, image, title, "black" if true == predicted else "crimson")
+
+
+def _grid(panel: Figure | SubFigure, count: int) -> Sequence[Axes]:
+    grid = panel.subplots(ceil(count / _COLUMNS), min(count, _COLUMNS), squeeze=False)
+    for axes in grid.flat:
+        axes.set_axis_off()
+    return list(grid.flat)[:count]
+
+
+def _show(axes: Axes, image: Pixels, title: str, colour: str = "black") -> None:
+    axes.imshow(image, cmap="gray", vmin=0, vmax=255)
+    axes.set_title(title, fontsize=9, color=colour)
+
+
+def _short(label: str) -> str:
+    return printable(label if len(label) <= 16 else f"{label[:15]}…")
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=90)

@@ -1,0 +1,83 @@
+"""What softmax, logistic and linear regression share: outputs XW + b, fitted by SGD."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from sartor_core.datasets import Examples
+from sartor_training.export import Candidate
+from sartor_training.features import Features
+from sartor_training.graph import IMAGES
+from sartor_training.models.base import Model
+from sartor_training.recipe import Recipe
+from sartor_training.sgd import SGD
+
+_TOTAL_VARIANCE = 64  # about that of Fashion-MNIST's pixels, so that one lr suits all features
+_INTEGERS_PAY_FROM = 100  # pixels
+
+
+class Regression(Model):
+    def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
+        super().__init__(training, classes, recipe)
+        self.features = Features(recipe.features, self.height, self.width, normalise=True)
+        self.mean, self.scale = torch.zeros(self.features.count), 1.0
+        if recipe.standardise:
+            every = max(1, len(training) // 5000)
+            sample = self.features(torch.from_numpy(training.images[::every]))
+            self.mean = sample.mean(dim=0)
+            variance = float((sample - self.mean).square().sum(dim=1).mean())
+            self.scale = (_TOTAL_VARIANCE / (variance or 1)) ** 0.5
+
+        # Row c of the read-out turns the outputs into the logit of class c.
+        self.readout, self.readout_bias = self.make_readout()
+        outputs = self.readout.shape[1]
+        self.W = torch.normal(0, 0.01, (self.features.count, outputs), generator=self.generator)
+        self.b = torch.zeros(outputs)
+        self.sgd = SGD([self.W, self.b], recipe)
+
+    @abstractmethod
+    def gradients(self, X: Tensor, y: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """For features X [N, F] and labels y [N]: XW + b, the loss, and its slope in W and b."""
+
+    def make_readout(self) -> tuple[Tensor, Tensor]:
+        """By default there is one output for each class, and it is that class's logit."""
+        return torch.eye(self.classes), torch.zeros(self.classes)
+
+    def inputs(self, images: Tensor) -> Tensor:
+        return self.features(images).sub_(self.mean).mul_(self.scale)
+
+    def step(self, images: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+        outputs, loss, gradients = self.gradients(self.inputs(images), labels)
+        self.sgd.descend(gradients, progress)
+        return loss.detach(), self._read_out(outputs.detach())
+
+    def raw_predictions(self, images: Tensor) -> Tensor:
+        return (self.inputs(images) @ self.W + self.b).detach()
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self._read_out(self.raw_predictions(images))
+
+    def _read_out(self, outputs: Tensor) -> Tensor:
+        return outputs @ self.readout.T + self.readout_bias
+
+    def candidates(self, temperature: float) -> Iterator[Candidate]:
+        # Standardising, the read-out and the temperature are all affine, so they fold into W and b.
+        W = self.scale * self.W.detach() @ self.readout.T
+        b = self._read_out(self.b.detach()) - self.mean @ W
+        weights, bias = (W / temperature).numpy(), (b / temperature).numpy()
+
+        if self.features.sums is None and self.features.count >= _INTEGERS_PAY_FROM:
+            graph = self.new_graph()
+            logits = graph.integer_affine(graph.Flatten(IMAGES), weights / 255, bias)
+            yield Candidate(graph.finish(graph.Softmax(logits)))
+        graph = self.new_graph()
+        logits = graph.Gemm(self.features.export(graph), weights, bias)
+        yield Candidate(graph.finish(graph.Softmax(logits)))
+
+    def parameter_count(self) -> int:
+        return self.W.numel() + self.b.numel()
+
+    def weight_pictures(self) -> Tensor:
+        return (self.readout @ self.W.detach().T).reshape(-1, *self.features.shape)

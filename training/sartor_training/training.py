@@ -1,0 +1,112 @@
+"""One training run: fit, calibrate, export, measure, write."""
+
+import time
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sartor_core.card import Card
+from sartor_core.drift import input_statistics
+from sartor_core.terminal import say
+from sartor_training import export
+from sartor_training.calibration import best_temperature
+from sartor_training.fitting import Epoch, fit, logits_of, tensors
+from sartor_training.models.base import Model
+from sartor_training.models.softmax import softmax
+from sartor_training.recipe import Recipe
+from sartor_training.splits import Splits
+
+_MOST_EPOCH_LINES = 40
+_MOST_LISTED_IMAGES = 20
+
+
+@dataclass(frozen=True)
+class Run:
+    model: Model
+    card: Card
+    graph: bytes
+    epochs: list[Epoch]
+    seconds: float  # of fitting alone
+
+
+def model_class(kind: str) -> type[Model]:
+    found: type[Model] = import_module(f"sartor_training.models.{kind}").MODEL
+    return found
+
+
+def recipe_for(kind: str, name: str, images: int, **chosen: Any) -> Recipe:
+    """The model's recipe, with each setting that the user chose in place of the default."""
+    recipe = model_class(kind).default_recipe
+    if kind != "template":
+        recipe = recipe.as_textbook() if name == "textbook" else recipe.stretched_for(images)
+    return Recipe(**asdict(recipe) | {key: it for key, it in chosen.items() if it is not None})
+
+
+def train(kind: str, recipe: Recipe, data: Splits, path: Path) -> Run:
+    if not model_class(kind).threaded:
+        torch.set_num_threads(1)
+    started = time.perf_counter()
+    model = model_class(kind)(data.training, len(data.labels), recipe)
+    epochs = []
+    every = 1 if recipe.epochs <= _MOST_EPOCH_LINES else recipe.epochs // 10
+    for epoch in fit(model, data.training, data.held_out):
+        epochs.append(epoch)
+        if epoch.number % every == 0:
+            say(_epoch_line(epoch, recipe.epochs))
+    seconds = time.perf_counter() - started
+
+    if len(data.training) <= _MOST_LISTED_IMAGES:
+        _list_images(model, data)
+    for remark in model.remarks(data.labels):
+        say(remark)
+
+    temperature, sample = 1.0, data.training.images
+    if len(data.held_out):
+        sample, labels = data.held_out.images, tensors(data.held_out)[1]
+        temperature = best_temperature(logits_of(model, sample), labels)
+    expected = softmax(logits_of(model, sample) / temperature).numpy()
+    graph = export.first_faithful(model.candidates(temperature), sample, expected)
+
+    card = Card(
+        model=kind,
+        labels=data.labels,
+        height=model.height,
+        width=model.width,
+        form=data.form,
+        data=data.provenance,
+        recipe=asdict(recipe) | {"temperature": round(temperature, 5)},
+        metrics=export.measure(graph, data.test) | {"parameters": model.parameter_count()},
+        input_statistics=input_statistics(data.training.images),
+    )
+    export.write(path, graph, card, sample)
+    return Run(model, card, graph, epochs, seconds)
+
+
+def _epoch_line(epoch: Epoch, epochs: int) -> str:
+    held_out = (
+        "" if epoch.held_out_accuracy is None else f"  held-out {epoch.held_out_accuracy:.2%}"
+    )
+    return (
+        f"epoch {epoch.number:>{len(str(epochs))}}/{epochs}  loss {epoch.loss:.4f}  "
+        f"training accuracy {epoch.training_accuracy:.2%}{held_out}"
+    )
+
+
+def _list_images(model: Model, data: Splits) -> None:
+    images, labels = tensors(data.training)
+    features = getattr(model, "features", lambda images: images.flatten(1) / 255)
+    with torch.no_grad():
+        columns = features(images), model.raw_predictions(images), model.logits(images).argmax(1)
+    for label, seen, raw, predicted in zip(labels, *columns, strict=True):
+        say(
+            f"{data.labels[label]}: features {_numbers(seen)}  raw {_numbers(raw)}  "
+            f"predicted {data.labels[predicted]}"
+        )
+
+
+def _numbers(values: torch.Tensor) -> str:
+    shown = ",".join(f"{round(value, 2) + 0.0:g}" for value in values[:64].tolist())
+    return f"[{shown}{',…' * (len(values) > 64)}]"
