@@ -17,6 +17,7 @@ _COMMANDS = {
     "serve": "sartor_server.commands:serve",
     "publish": "sartor_server.commands:publish",
     "models": "sartor_client.commands.models:models",
+    "health": "sartor_client.commands.models:health",
     "classify": "sartor_client.commands.classify:classify",
     "evaluate": "sartor_client.commands.evaluate:evaluate",
     "compare": "sartor_client.commands.compare:compare",

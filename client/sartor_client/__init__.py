@@ -1,0 +1,41 @@
+"""Sartor's Python SDK."""
+
+from sartor_client.aio import AsyncClient
+from sartor_client.client import Client
+from sartor_client.connection import Tls
+from sartor_client.results import Listing, ModelInfo, ModelRef, Prediction, Predictions
+from sartor_core.errors import (
+    BadInput,
+    BlankImage,
+    DeadlineExceeded,
+    ModelChanged,
+    ModelNotFound,
+    Overloaded,
+    SartorError,
+    ServerFault,
+    TooLarge,
+    Unauthenticated,
+    Unavailable,
+)
+
+__all__ = [
+    "AsyncClient",
+    "BadInput",
+    "BlankImage",
+    "Client",
+    "DeadlineExceeded",
+    "Listing",
+    "ModelChanged",
+    "ModelInfo",
+    "ModelNotFound",
+    "ModelRef",
+    "Overloaded",
+    "Prediction",
+    "Predictions",
+    "SartorError",
+    "ServerFault",
+    "Tls",
+    "TooLarge",
+    "Unauthenticated",
+    "Unavailable",
+]

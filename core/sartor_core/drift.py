@@ -1,6 +1,5 @@
 """Summary statistics of images, by which a change in a model's input shows."""
 
-import numpy as np
 
 from sartor_core.arrays import Pixels
 

@@ -16,19 +16,30 @@ OUT_FILE = click.Path(dir_okay=False, path_type=Path)
 DATA_HELP = "fashion-mnist, glyphs, or a path: IDX files, .npz, CSV or a folder per class."
 
 
-def flag(name: str, parameter: str, text: str) -> Callable[[Any], Any]:
-    """An on/off flag whose environment variable follows its name, not its parameter's."""
-    return click.option(name, parameter, is_flag=True, help=text, cls=NamedOption)
+class Share(click.FloatRange):
+    """A number from 0 to 1. Unlike its base it refuses NaN, which would pass any gate."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not 0 <= (number := click.FLOAT.convert(value, param, ctx)) <= 1:
+            self.fail(f"{value} is not a share from 0 to 1, such as 0.85", param, ctx)
+        return number
+
+
+SHARE = Share(0, 1)
 
 
 class NamedOption(click.Option):
+    """An option whose environment variable follows its flag, not its parameter's name."""
+
     def resolve_envvar_value(self, ctx: click.Context) -> str | None:
         flag_name = self.opts[0].lstrip("-").replace("-", "_").upper()
         self.envvar = f"{ctx.auto_envvar_prefix}_{flag_name}"
         return super().resolve_envvar_value(ctx)
 
 
-json_flag = flag("--json", "as_json", "Print the result as JSON on standard output.")
+json_flag = click.option(
+    "--json", "as_json", cls=NamedOption, is_flag=True, help="Print JSON on standard output."
+)
 
 
 def names(_context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
@@ -53,12 +64,14 @@ def print_json(result: object) -> None:
     click.echo(json.dumps(result, allow_nan=False))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], align: str, gap: str = "  "
+) -> str:
     """Lay out plain text. `align` has a < or > for each column."""
     lines = [list(header), *([printable(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
-        "  ".join(
+        gap.join(
             f"{value:{side}{width}}" for value, side, width in zip(line, align, widths, strict=True)
         ).rstrip()
         for line in lines

@@ -14,6 +14,11 @@ def cell(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
+def shortened(text: str, limit: int) -> str:
+    text = printable(text)
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
 def quoted(text: object, limit: int = 80) -> str:
     """For error messages: quoted, and short enough to fit in a status."""
     shown = repr(text[: limit + 1] if isinstance(text, str | list) else text)

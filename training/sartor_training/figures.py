@@ -15,7 +15,7 @@ from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput
 from sartor_core.files import replacing
 from sartor_core.runtime import Session
-from sartor_core.text import printable
+from sartor_core.text import shortened
 
 if TYPE_CHECKING:
     from sartor_training.splits import Splits
@@ -94,7 +94,7 @@ def _show(axes: Axes, image: Pixels, title: str, colour: str = "black") -> None:
 
 
 def _short(label: str) -> str:
-    return printable(label if len(label) <= 16 else f"{label[:15]}…")
+    return shortened(label, 16)
 
 
 def _save(figure: Figure, path: Path) -> None:

@@ -28,7 +28,7 @@ def accuracy(logits: Tensor, y: Tensor) -> Tensor:
 
 
 class SoftmaxRegression(Regression):
-    default_recipe = Recipe(lr=0.2, batch_size=512, weight_decay=1e-4)
+    default_recipe = Recipe(lr=0.5, batch_size=512, weight_decay=5e-5)
 
     def gradients(self, X: Tensor, y: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
         W, b = self.W.requires_grad_(), self.b.requires_grad_()  # [F, C] and [C]

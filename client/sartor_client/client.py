@@ -1,0 +1,135 @@
+"""The blocking client."""
+
+import time
+from collections.abc import Generator, Iterable
+from itertools import chain, islice
+from typing import Self, TypedDict, Unpack
+
+from sartor_client import inputs, merging, messages
+from sartor_client.connection import SERVICE, Connection, Tls
+from sartor_client.inputs import BATCH_SIZE, Image, Images
+from sartor_client.messages import Ask
+from sartor_client.results import Listing, Prediction, Predictions
+from sartor_client.streaming import Pipeline
+from sartor_core.errors import BadInput, ModelChanged
+from sartor_core.token import read_token
+
+TARGET = "127.0.0.1:50051"
+_LISTING_TIMEOUT = 6.0
+
+
+class Options(TypedDict, total=False):
+    """What any call may be given."""
+
+    model: str  # by default the client's, or else the server's
+    version: int  # by default the highest
+    digest: str  # only the model with this digest may answer
+    pictures: bool  # also return what the model saw
+    timeout: float  # seconds, retries included
+
+
+class Client:
+    """Talks to one server or many replicas. One client can be shared by any number of threads.
+
+    `target` is HOST:PORT, or several with commas; calls are spread over all their addresses.
+    `token` defaults to SARTOR_TOKEN. `streams` is the least number of connections to use.
+    """
+
+    def __init__(
+        self,
+        target: str = TARGET,
+        *,
+        model: str = "",
+        token: str | None = None,
+        tls: Tls | None = None,
+        timeout: float = 30.0,
+        streams: int = 2,
+    ) -> None:
+        self._connection = Connection(target, token or read_token(), tls, max(1, streams))
+        self._merger = merging.Merger(self._connection)
+        self._defaults = Ask(model, 0, "", False, timeout)
+
+    def classify(self, image: Image, **options: Unpack[Options]) -> Prediction:
+        """Label one image: a uint8 [H, W] array, a path, a file's bytes or a PIL image."""
+        outcome = self._merger.classify(*merging.prepare(image, self._ask(options)))
+        if isinstance(outcome, BadInput):
+            raise outcome
+        return outcome
+
+    def classify_batch(self, images: Images, **options: Unpack[Options]) -> Predictions:
+        """Label any number of images with one and the same model: a uint8 [N, H, W] array or a
+        list of images. A `timeout` given here covers the whole call."""
+        ask, deadline = self._ask(options), time.monotonic() + options.get("timeout", float("inf"))
+        if not inputs.is_array(images) and not isinstance(images, list | tuple | str | bytes):
+            images = list(images)  # they may be needed twice
+        try:
+            return self._classify_batch(images, ask, deadline)
+        except ModelChanged:
+            if ask.digest:
+                raise
+            return self._classify_batch(images, ask, deadline)
+
+    def stream(
+        self,
+        source: "Iterable[Images | Image]",
+        *,
+        batch_size: int = BATCH_SIZE,
+        **options: Unpack[Options],
+    ) -> Generator[Predictions, None, None]:
+        """Label an iterator's images or batches as they come, in order and in bounded memory.
+
+        An item of more than `batch_size` images, or 32 files, gets several answers. The source
+        is read on another thread, a few items ahead. `timeout` applies to each answer.
+        """
+        ask = self._ask(options)
+        return Pipeline(self._connection, ask.timeout).run(requests_for(source, batch_size, ask))
+
+    def models(self) -> Listing:
+        timeout = min(self._defaults.timeout, _LISTING_TIMEOUT)
+        return messages.decode_listing(self._connection.call(f"{SERVICE}/ListModels", b"", timeout))
+
+    def is_healthy(self) -> bool:
+        """Whether the server is serving. This needs no token."""
+        from grpc_health.v1.health_pb2 import HealthCheckResponse
+
+        reply = self._connection.call("/grpc.health.v1.Health/Check", b"", _LISTING_TIMEOUT)
+        return HealthCheckResponse.FromString(reply).status == HealthCheckResponse.SERVING
+
+    @property
+    def resent(self) -> int:
+        """How many batches have had to be sent again, after a stream broke or was refused."""
+        return self._connection.resent
+
+    def close(self) -> None:
+        self._connection.close()
+        self._merger.senders.shutdown(wait=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _ask(self, options: Options) -> Ask:
+        return self._defaults._replace(**options) if options else self._defaults
+
+    def _classify_batch(self, images: Images, ask: Ask, deadline: float) -> Predictions:
+        batches = inputs.batches(images)
+        if not (first := list(islice(batches, 2))):
+            raise BadInput("the batch is empty")
+        if len(first) == 1:
+            return merging.send(self._connection, messages.encode(first[0], ask), ask.timeout)
+        if not ask.digest:
+            name, _, digest = self.models().find(ask.model, ask.version).ref
+            ask = ask._replace(model=name, digest=digest)
+        requests = (messages.encode(batch, ask) for batch in chain(first, batches))
+        return Predictions.join([*Pipeline(self._connection, ask.timeout, deadline).run(requests)])
+
+
+def requests_for(
+    source: "Iterable[Images | Image]", size: int, ask: Ask
+) -> Iterable[messages.Request]:
+    whole = inputs.is_array(source) or isinstance(source, str | bytes)
+    for item in [source] if whole else source:
+        for batch in inputs.batches(item, size):
+            yield messages.encode(batch, ask)

@@ -1,0 +1,64 @@
+import re
+import sys
+from typing import NamedTuple
+
+import click
+
+from sartor_client import comparison, evaluation
+from sartor_client.commands import options
+from sartor_core.terminal import SHARE, json_flag, print_json, say
+
+_SIDE = re.compile(
+    r"(?:(?P<target>[^/@]+:\d+)(?:/|$|(?=@)))?(?P<name>.*?)(?:@(?P<version>\d{1,18}))?"
+)
+
+
+class Side(NamedTuple):
+    target: str | None
+    name: str
+    version: int
+
+
+def _side(_context: click.Context, _argument: click.Parameter, text: str) -> Side:
+    if not (parts := _SIDE.fullmatch(text)):
+        raise click.BadParameter("expected [HOST:PORT/]NAME[@VERSION]")
+    return Side(parts["target"], parts["name"], int(parts["version"] or 0))
+
+
+@click.command()
+@click.argument("a", callback=_side)
+@click.argument("b", callback=_side)
+@options.connection
+@options.data
+@options.batch_size
+@click.option("--fail-on-regression", is_flag=True, help="Exit with 1 if B is really worse.")
+@click.option("--margin", type=SHARE, default=0.0, help="A loss to tolerate, such as 0.005.")
+@json_flag
+def compare(
+    connect: options.Connect,
+    a: Side,
+    b: Side,
+    data: str | None,
+    batch_size: int,
+    fail_on_regression: bool,
+    margin: float,
+    as_json: bool,
+) -> None:
+    """Say whether B is better than A on the same images.
+
+    Each is NAME, NAME@VERSION, HOST:PORT or HOST:PORT/NAME@VERSION.
+    """
+    runs = []
+    for side in (a, b):
+        with connect(side.target) as client:
+            runs.append(evaluation.evaluate(client, side.name, side.version, data, batch_size))
+        data = data or evaluation.default_data(runs[0].model)
+    result = comparison.compare(*runs)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(comparison.text(result))
+    for note in result["notes"]:
+        say(note)
+    if fail_on_regression and result["verdict"] == "worse" and -result["difference"] > margin:
+        sys.exit(1)

@@ -1,0 +1,50 @@
+import sys
+from pathlib import Path
+
+import click
+
+from sartor_client import evaluation, summary
+from sartor_client.commands import options
+from sartor_core.terminal import OUT_FILE, SHARE, json_flag, print_json, say
+
+
+@click.command()
+@options.connection
+@options.model
+@options.version
+@options.data
+@options.batch_size
+@click.option("--min-accuracy", type=SHARE, help="Exit with 1 below this, such as 0.84.")
+@click.option("--report", type=OUT_FILE, help="Write an HTML report.")
+@click.option("--predictions", type=OUT_FILE, help="Write a CSV row for each image.")
+@json_flag
+def evaluate(
+    connect: options.Connect,
+    model: str,
+    version: int,
+    data: str | None,
+    batch_size: int,
+    min_accuracy: float | None,
+    report: Path | None,
+    predictions: Path | None,
+    as_json: bool,
+) -> None:
+    """Stream a test set to a server and report how well its model does."""
+    with connect(None) as client:
+        run = evaluation.evaluate(client, model, version, data, batch_size)
+    result = summary.figures(run)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(summary.text(result))
+    for note in run.notes:
+        say(note)
+    if predictions:
+        summary.write_predictions(predictions, run)
+    if report:
+        from sartor_client.report import write
+
+        write(report, run, result)
+    if min_accuracy is not None and run.outcomes.accuracy < min_accuracy:
+        say(f"The accuracy, {run.outcomes.accuracy:.2%}, is below {min_accuracy:.2%}.")
+        sys.exit(1)

@@ -1,0 +1,72 @@
+"""The flags by which every client command reaches a server."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sartor_client.client import TARGET, Client
+from sartor_client.connection import Tls
+from sartor_client.inputs import BATCH_SIZE
+from sartor_core.allocator import keep_freed_memory
+from sartor_core.limits import MAX_IMAGES_PER_REQUEST
+from sartor_core.terminal import DATA_HELP, IN_FILE
+from sartor_core.token import read_token
+
+Connect = Callable[[str | None], Client]  # to the given target, or else to --target
+
+model = click.option("--model", default="", help="[default: the server's default model]")
+version = click.option(
+    "--version", type=click.IntRange(0, 2**63), default=0, help="0 is the highest."
+)
+data = click.option("--data", help=f"{DATA_HELP}  [default: the model's, if built in]")
+batch_size = click.option(
+    "--batch-size", type=click.IntRange(1, MAX_IMAGES_PER_REQUEST), default=BATCH_SIZE
+)
+
+_CONNECTION = [
+    click.option("--target", default=TARGET, help="HOST:PORT, or several with commas."),
+    click.option(
+        "--timeout", type=click.FloatRange(0.001, 1e6), default=30.0, help="Seconds for an answer."
+    ),
+    click.option("--streams", type=click.IntRange(1, 16), default=2, help="Connections, at least."),
+    click.option("--token-file", type=IN_FILE, help="The server's token. Or set SARTOR_TOKEN."),
+    click.option("--tls", is_flag=True, help="Use TLS with the public roots."),
+    click.option("--tls-ca", type=IN_FILE, help="Use TLS and trust this CA."),
+    click.option("--tls-cert", type=IN_FILE, help="A client certificate, for mutual TLS."),
+    click.option("--tls-key", type=IN_FILE, help="Its key."),
+]
+
+
+def connection(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags, and passes the command a `connect` function in their place."""
+
+    @wraps(command)
+    def with_connect(
+        target: str,
+        timeout: float,
+        streams: int,
+        token_file: Path | None,
+        tls: bool,
+        tls_ca: Path | None,
+        tls_cert: Path | None,
+        tls_key: Path | None,
+        **others: Any,
+    ) -> None:
+        def connect(other: str | None) -> Client:
+            secure = (
+                Tls(tls_ca, tls_cert, tls_key) if tls or tls_ca or tls_cert or tls_key else None
+            )
+            token = read_token(token_file)
+            return Client(
+                other or target, token=token, tls=secure, timeout=timeout, streams=streams
+            )
+
+        keep_freed_memory()
+        command(connect, **others)
+
+    for option in reversed(_CONNECTION):
+        option(with_connect)
+    return with_connect

@@ -1,0 +1,105 @@
+"""Is B better than A? Both answer the same images, so only the images that flip are evidence."""
+
+from typing import Any
+
+import numpy as np
+
+from sartor_client.evaluation import Evaluation
+from sartor_core.datasets.matching import folded
+from sartor_core.errors import BadInput
+from sartor_core.metrics import mcnemar, paired_interval
+from sartor_core.terminal import table
+from sartor_core.text import printable, quoted, shortened
+
+_SIGNIFICANCE = 0.05
+_ROWS_ON_SCREEN = 10
+_FLIPS_ON_SCREEN = 3
+
+
+def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
+    _check_same_images(a, b)
+    right_a, right_b, truth = a.outcomes.right, b.outcomes.right, a.outcomes.truth
+    gained, lost = int(np.sum(right_b & ~right_a)), int(np.sum(right_a & ~right_b))
+    chance, labels = mcnemar(gained, lost), a.model.card.labels
+    verdict = "better" if gained > lost else "worse"
+    support, hits_a, hits_b = (
+        np.bincount(truth, weights, len(labels)).tolist() for weights in (None, right_a, right_b)
+    )
+    return {
+        "a": _side(a),
+        "b": _side(b),
+        "data": a.examples.source,
+        "total": len(truth),
+        "gained": gained,
+        "lost": lost,
+        "difference": (gained - lost) / len(truth),
+        "interval": paired_interval(gained, lost, len(truth)),
+        "p_value": chance,
+        "verdict": verdict if chance < _SIGNIFICANCE else "no different",
+        "classes": [
+            {"label": label, "a": of_a / total, "b": of_b / total, "change": (of_b - of_a) / total}
+            for label, total, of_a, of_b in zip(labels, support, hits_a, hits_b, strict=True)
+            if total
+        ],
+        "flipped": [
+            {
+                "image": at if a.examples.files is None else a.examples.files[at],
+                "true": labels[truth[at]],
+                "a": labels[a.outcomes.predicted[at]],
+                "b": b.model.card.labels[b.outcomes.predicted[at]],
+                "gained": bool(right_b[at]),
+            }
+            for at in np.flatnonzero(right_a != right_b).tolist()
+        ],
+        "notes": list(dict.fromkeys(a.notes + b.notes)),
+    }
+
+
+def _check_same_images(a: Evaluation, b: Evaluation) -> None:
+    numbers: dict[str, int] = {}  # one numbering for both, as their classes may differ in order
+    truths = [
+        np.array([numbers.setdefault(folded(it), len(numbers)) for it in side.model.card.labels])[
+            side.outcomes.truth
+        ]
+        for side in (a, b)
+    ]
+    if not np.array_equal(*truths):
+        raise BadInput(
+            f"the models do not take the same test images: {len(truths[0]):,} of "
+            f"{quoted(a.model.card.labels)} against {len(truths[1]):,} of "
+            f"{quoted(b.model.card.labels)}. Give --data that holds only images for both"
+        )
+
+
+def _side(evaluation: Evaluation) -> dict[str, Any]:
+    name, version, digest = evaluation.model.ref
+    accuracy = evaluation.outcomes.accuracy
+    return {"model": name, "version": version, "digest": digest, "accuracy": accuracy}
+
+
+def text(result: dict[str, Any]) -> str:
+    low, high = (100 * end for end in result["interval"])
+    relation = "from" if result["verdict"] == "no different" else "than"
+    changed = sorted(result["classes"], key=lambda entry: -abs(entry["change"]))[:_ROWS_ON_SCREEN]
+    rows = [
+        [
+            shortened(it["label"], 30),
+            f"{it['a']:.1%}",
+            f"{it['b']:.1%}",
+            f"{100 * it['change']:+.1f}",
+        ]
+        for it in changed
+    ]
+    losses = [flip for flip in result["flipped"] if not flip["gained"]][:_FLIPS_ON_SCREEN]
+    lines = [
+        *(
+            "{}: {model} version {version}, {accuracy:.2%}".format(side.upper(), **result[side])
+            for side in "ab"
+        ),
+        f"B is {result['verdict']} {relation} A: {100 * result['difference']:+.2f} points, "
+        f"95% interval {low:+.2f} to {high:+.2f}, McNemar p = {result['p_value']:.2g}",
+        f"Of {result['total']:,} images, B gained {result['gained']:,} and lost {result['lost']:,}.",
+        *(f"  lost image {flip['image']}: {flip['true']} became {flip['b']}" for flip in losses),
+        "",
+    ]
+    return "\n".join([*map(printable, lines), table(["class", "A", "B", "change"], rows, "<>>>")])

@@ -1,0 +1,59 @@
+"""Measures a served model on labelled images, over the wire."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from sartor_client.client import Client
+from sartor_client.diagnosis import diagnose
+from sartor_client.results import ModelInfo
+from sartor_core.datasets import Examples
+from sartor_core.datasets.matching import examples_for
+from sartor_core.errors import BadInput, BadModel, ModelChanged
+from sartor_core.metrics import Outcomes
+from sartor_core.terminal import progress, say
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    model: ModelInfo
+    examples: Examples
+    outcomes: Outcomes
+    seconds: float
+    latencies: list[float]  # of each batch
+    resent: int
+    notes: list[str]
+
+
+def evaluate(client: Client, name: str, version: int, data: str | None, batch: int) -> Evaluation:
+    """Every image is answered once, by one model. Anything less raises an error."""
+    try:
+        return _evaluate(client, client.models().find(name, version), data, batch)
+    except ModelChanged:
+        say("The model was replaced during the run. Starting again.")
+        return _evaluate(client, client.models().find(name, version), data, batch)
+
+
+def default_data(model: ModelInfo) -> str:
+    if not (model.card.data and model.card.data.built_in):
+        raise BadInput(f"{model.ref.name} does not come from a built-in data set; give --data")
+    return model.card.data.name
+
+
+def _evaluate(client: Client, model: ModelInfo, data: str | None, batch: int) -> Evaluation:
+    examples, notes = examples_for(model.card, data or default_data(model))
+    outcomes = Outcomes.awaiting(examples.labels, len(model.card.labels))
+    latencies, done, resent, started = [], 0, client.resent, time.perf_counter()
+    with progress(f"Evaluating {model.ref}", len(examples)) as show:
+        for answers in client.stream(
+            examples.images, batch_size=batch, model=model.ref.name, digest=model.ref.digest
+        ):
+            outcomes.record(done, answers.probabilities)
+            latencies.append(answers.seconds)
+            show(done := done + len(answers))
+    seconds = time.perf_counter() - started
+    if not np.isfinite(outcomes.confidence).all():
+        raise BadModel(f"{model.ref} answers NaN for some of these images")
+    notes += diagnose(client, model, examples, outcomes)
+    return Evaluation(model, examples, outcomes, seconds, latencies, client.resent - resent, notes)

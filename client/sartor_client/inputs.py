@@ -1,0 +1,140 @@
+"""What callers may pass as images, and how it is cut into batches that fit a message."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sartor_core.arrays import Pixels
+from sartor_core.errors import BadInput, TooLarge
+from sartor_core.files import read_at_most
+from sartor_core.limits import MAX_FILE_BYTES, MAX_IMAGES_PER_REQUEST, MIB
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+Image: TypeAlias = "NDArray[Any] | bytes | str | os.PathLike[str] | PIL.Image.Image"
+Images: TypeAlias = "NDArray[Any] | Sequence[Image]"
+
+BATCH_SIZE = 2048
+FILES_PER_BATCH = 32
+_BYTES_PER_BATCH = 8 * MIB
+_MAX_PIL_SIDE = 1024  # more is wasted on a model this small
+
+
+class Files(NamedTuple):
+    contents: list[bytes]
+    unreadable: dict[int, BadInput]  # their contents are empty, to keep the positions
+
+
+Batch = Pixels | Files
+
+
+def is_array(image: object) -> bool:
+    return hasattr(image, "__array__")  # NumPy's and torch's, but not Pillow's
+
+
+def as_pixels(array: Any, dimensions: int) -> Pixels:
+    values = np.asarray(array)
+    if values.ndim != dimensions:
+        raise BadInput(
+            f"expected grey pixels as {'[H, W]' if dimensions == 2 else '[N, H, W]'}, not the "
+            f"shape {list(values.shape)}. Use classify for one image and classify_batch for "
+            "many, and pass a colour photo as a PIL image or a file"
+        )
+    if values.dtype == np.uint8:
+        return values
+    if values.dtype.kind not in "iu":
+        raise BadInput(
+            f"pixels of type {values.dtype} could run to 1 or to 255, or be normalised; "
+            "pass uint8, for example (x * 255).round().astype('uint8')"
+        )
+    if values.size and not (values.min() >= 0 and values.max() <= 255):
+        raise BadInput(f"pixels must lie within 0–255, not {values.min()} to {values.max()}")
+    return values.astype(np.uint8)
+
+
+def batches(images: "Images | Image", size: int = BATCH_SIZE) -> Iterator[Batch]:
+    """Cut any input into batches, in order. Files are read only when their turn comes."""
+    if not 1 <= size <= MAX_IMAGES_PER_REQUEST:
+        raise BadInput(f"the batch size must be from 1 to {MAX_IMAGES_PER_REQUEST}, not {size}")
+    if is_array(images) and (array := np.asarray(images)).dtype.kind not in "UO":
+        yield from _slices(as_pixels(array[None] if array.ndim == 2 else array, 3), size)
+        return
+    single = isinstance(images, str | bytes | bytearray | memoryview)
+    many: Iterable[Any] = images if isinstance(images, Iterable) and not single else [images]
+    for shape, run in groupby(many, shape_of):
+        if shape is None:
+            yield from _file_batches(run, min(size, FILES_PER_BATCH))
+        else:
+            while group := [as_pixels(image, 2) for image in islice(run, size)]:
+                yield from _slices(np.array(group), size)
+
+
+def shape_of(image: Any) -> tuple[int, ...] | None:
+    """Images can share a message if this is the same. Files have no shape."""
+    return tuple(image.shape) if is_array(image) and not isinstance(image, str) else None
+
+
+def _slices(pixels: Pixels, size: int) -> Iterator[Pixels]:
+    if not pixels.size:
+        raise BadInput(f"there are no pixels in an array of the shape {list(pixels.shape)}")
+    if not (fitting := MAX_FILE_BYTES // pixels[0].size):
+        raise TooLarge("raw pixels must have the model's size; pass a photo as a file")
+    for start in range(0, len(pixels), step := min(size, fitting)):
+        yield np.ascontiguousarray(pixels[start : start + step])
+
+
+def _file_batches(images: Iterable[object], size: int) -> Iterator[Files]:
+    batch = Files([], {})
+    for image in images:
+        content, failure = b"", None
+        try:
+            content = _encoded(image)
+        except BadInput as error:
+            failure = error
+        taken = sum(map(len, batch.contents))
+        if len(batch.contents) == size or (taken and taken + len(content) > _BYTES_PER_BATCH):
+            yield batch
+            batch = Files([], {})
+        if failure:
+            batch.unreadable[len(batch.contents)] = failure
+        batch.contents.append(content)
+    yield batch
+
+
+def _encoded(image: Any) -> bytes:
+    if isinstance(image, str | os.PathLike):
+        return read_at_most(Path(image), MAX_FILE_BYTES)
+    if isinstance(image, bytes | bytearray | memoryview):
+        if len(image) > MAX_FILE_BYTES:
+            raise TooLarge(f"the file is larger than the limit of {MAX_FILE_BYTES // MIB} MiB")
+        return bytes(image)
+    import PIL.Image
+
+    if not isinstance(image, PIL.Image.Image):
+        raise BadInput(f"expected an array, a path, bytes or a PIL image, not {type(image)}")
+    return _encoded_pil(image)
+
+
+def _encoded_pil(image: "PIL.Image.Image") -> bytes:
+    from PIL import ImageOps
+
+    if image.mode == "F":
+        raise BadInput("a float image could run to 1 or to 255; convert it to mode L")
+    file = io.BytesIO()
+    try:
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode in ("L", "RGB", "RGBA", "CMYK"):
+            upright.thumbnail((_MAX_PIL_SIDE, _MAX_PIL_SIDE))
+        # Both are lossless. PNG keeps every kind of transparency, and TIFF takes the other modes.
+        fits_png = upright.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+        upright.save(file, "PNG" if fits_png else "TIFF", compress_level=1)
+    except (OSError, ValueError) as error:
+        raise BadInput(f"cannot read the PIL image: {error}") from error
+    return file.getvalue()

@@ -1,0 +1,81 @@
+"""Lets concurrent single-image calls share a message. No call ever waits for company."""
+
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sartor_client import inputs, messages
+from sartor_client.connection import Connection
+from sartor_client.messages import Ask, Request
+from sartor_client.results import Prediction, Predictions
+from sartor_core.errors import BadInput
+
+Outcome = Prediction | BadInput
+
+_SENDERS = 16
+
+
+class Kind(NamedTuple):
+    """Calls of one kind can share a message, and fail or time out for the same reasons."""
+
+    ask: Ask
+    shape: tuple[int, ...] | None
+
+
+def prepare(image: Any, ask: Ask) -> tuple[Kind, Any]:
+    """Check an array now, so that its fault is its caller's alone, and copy it."""
+    if inputs.shape_of(image) is None:
+        return Kind(ask, None), image
+    pixels = inputs.as_pixels(image, 2).copy()
+    return Kind(ask, pixels.shape), pixels
+
+
+def send(connection: Connection, request: Request, timeout: float) -> Predictions:
+    started = time.monotonic()
+    reply = connection.call("Classify", request.payload, timeout)
+    return messages.decode(reply, request, time.monotonic() - started)
+
+
+def send_together(connection: Connection, kind: Kind, images: list[Any]) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    for batch in inputs.batches(np.array(images) if kind.shape else images):
+        answers = send(connection, messages.encode(batch, kind.ask), kind.ask.timeout)
+        errors = answers.errors
+        outcomes += [errors.get(at) or Prediction(answers, at) for at in range(len(answers))]
+    return outcomes
+
+
+class Merger:
+    """For threads. A lone caller sends for itself; the others join the next message to leave."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._alone = threading.Lock()
+        self._lock = threading.Lock()
+        self._waiting: dict[Kind, tuple[list[Any], Future[list[Outcome]]]] = {}
+        self.senders = ThreadPoolExecutor(_SENDERS, "sartor")
+
+    def classify(self, kind: Kind, image: Any) -> Outcome:
+        if self._alone.acquire(blocking=False):
+            try:
+                return send_together(self._connection, kind, [image])[0]
+            finally:
+                self._alone.release()
+        with self._lock:
+            if kind not in self._waiting:
+                self._waiting[kind] = [], self.senders.submit(self._send_waiting, kind)
+            images, outcomes = self._waiting[kind]
+            position = len(images)
+            images.append(image)
+        try:
+            return outcomes.result(kind.ask.timeout)[position]
+        except TimeoutError:
+            raise self._connection.timed_out() from None
+
+    def _send_waiting(self, kind: Kind) -> list[Outcome]:
+        with self._lock:
+            images, _ = self._waiting.pop(kind)
+        return send_together(self._connection, kind, images)

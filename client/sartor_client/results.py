@@ -1,0 +1,143 @@
+"""What the SDK returns: arrays for a million images, and a view into them for one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sartor_core.arrays import Floats, Integers, Pixels
+from sartor_core.card import Card
+from sartor_core.errors import BadInput, ModelNotFound, Unavailable
+from sartor_core.text import quoted
+
+
+class ModelRef(NamedTuple):
+    name: str
+    version: int
+    digest: str
+
+    def __str__(self) -> str:
+        return f"{self.name} version {self.version}"
+
+
+class ModelInfo(NamedTuple):
+    ref: ModelRef
+    card: Card
+
+
+class Refusal(NamedTuple):
+    name: str
+    version: int
+    reason: str
+
+
+class Listing(NamedTuple):
+    models: list[ModelInfo]
+    default: str
+    refused: list[Refusal]
+
+    def find(self, name: str = "", version: int = 0) -> ModelInfo:
+        """The model that a request with this name and version would get."""
+        if not self.models:
+            raise Unavailable("the server has no model yet")
+        name = name or self.default
+        for model in reversed(self.models):
+            if model.ref.name == name and version in (0, model.ref.version):
+                return model
+        wanted = quoted(name) + (f" of version {version}" if version else "")
+        problem = f"there is no model {wanted}" if name else "name a model with --model"
+        served = ", ".join(str(model.ref) for model in self.models)
+        raise ModelNotFound(f"{problem}; the server has {served}")
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """One model's answers for a batch. Indexing an image that failed raises its error."""
+
+    model: ModelRef
+    classes: list[str]
+    label_ids: Integers  # [N]; -1 where the image failed
+    confidences: Floats  # [N]
+    probabilities: Floats = field(repr=False)  # [N, C]
+    pictures: Pixels | None = field(repr=False)  # [N, H, W], if they were asked for
+    errors: dict[int, BadInput]  # by position
+    seconds: float  # from sending to the answer; for joined batches, the longest
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        pictures = [part.pictures for part in parts if part.pictures is not None]
+        starts = np.cumsum([0, *map(len, parts[:-1])]).tolist()
+        return cls(
+            parts[0].model,
+            parts[0].classes,
+            np.concatenate([part.label_ids for part in parts]),
+            np.concatenate([part.confidences for part in parts]),
+            np.concatenate([part.probabilities for part in parts]),
+            np.concatenate(pictures) if pictures else None,
+            {
+                start + at: error
+                for start, part in zip(starts, parts, strict=True)
+                for at, error in part.errors.items()
+            },
+            max(part.seconds for part in parts),
+        )
+
+    @property
+    def labels(self) -> list[str | None]:
+        return [self.classes[at] if at >= 0 else None for at in self.label_ids.tolist()]
+
+    def __len__(self) -> int:
+        return len(self.label_ids)
+
+    def __getitem__(self, index: int) -> "Prediction":
+        index = range(len(self))[index]
+        if index in self.errors:
+            raise self.errors[index]
+        return Prediction(self, index)
+
+    def __iter__(self) -> Iterator["Prediction"]:
+        return map(self.__getitem__, range(len(self)))
+
+
+class Prediction:
+    """The answer for one image."""
+
+    __slots__ = ("_batch", "_index")
+
+    def __init__(self, batch: Predictions, index: int) -> None:
+        self._batch, self._index = batch, index
+
+    @property
+    def label(self) -> str:
+        return self._batch.classes[self.label_id]
+
+    @property
+    def label_id(self) -> int:
+        return int(self._batch.label_ids[self._index])
+
+    @property
+    def confidence(self) -> float:
+        return float(self._batch.confidences[self._index])
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        row = self._batch.probabilities[self._index].tolist()
+        return dict(zip(self._batch.classes, row, strict=True))
+
+    @property
+    def picture(self) -> Pixels | None:
+        """What the model saw, if that was asked for."""
+        return None if self._batch.pictures is None else self._batch.pictures[self._index]
+
+    @property
+    def model(self) -> ModelRef:
+        return self._batch.model
+
+    def top(self, count: int) -> list[tuple[str, float]]:
+        return sorted(self.probabilities.items(), key=lambda entry: -entry[1])[:count]
+
+    def __repr__(self) -> str:
+        return f"Prediction(label={self.label!r}, confidence={self.confidence:.3f})"

@@ -1,0 +1,99 @@
+"""An evaluation's figures: as JSON, as a terminal summary and as a row for each image."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sartor_client.evaluation import Evaluation
+from sartor_core.files import replacing
+from sartor_core.metrics import wilson_interval
+from sartor_core.terminal import table
+from sartor_core.text import cell, printable, shortened
+
+_CLASSES_ON_SCREEN = 10
+
+
+def figures(evaluation: Evaluation) -> dict[str, Any]:
+    outcomes, (model, card) = evaluation.outcomes, evaluation.model
+    scores = outcomes.by_class()
+    percentiles = np.percentile(evaluation.latencies, [50, 90, 99]) * 1000
+    return {
+        "model": model.name,
+        "version": model.version,
+        "digest": model.digest,
+        "data": evaluation.examples.source,
+        "total": len(outcomes),
+        "correct": outcomes.correct,
+        "accuracy": outcomes.accuracy,
+        "accuracy_interval": wilson_interval(outcomes.correct, len(outcomes)),
+        "top_k_accuracy": {str(k): outcomes.top_k_accuracy(k) for k in (1, 2, 3, 5)},
+        "log_loss": outcomes.log_loss(),
+        "calibration_error": outcomes.calibration_error(),
+        "classes": [
+            {"label": label}
+            | {name: values[at].item() for name, values in scores._asdict().items()}
+            for at, label in enumerate(card.labels)
+        ],
+        "confusion": outcomes.confusion().tolist(),
+        "images_per_second": len(outcomes) / evaluation.seconds,
+        "batch_latency_ms": dict(zip(["p50", "p90", "p99"], percentiles.tolist(), strict=True)),
+        "resent_batches": evaluation.resent,
+        "notes": evaluation.notes,
+    }
+
+
+def text(result: dict[str, Any]) -> str:
+    low, high = result["accuracy_interval"]
+    latency = ", ".join(f"{name} {ms:.1f}" for name, ms in result["batch_latency_ms"].items())
+    return "\n".join(
+        [
+            printable(f"{result['model']} version {result['version']} on {result['data']}"),
+            f"Accuracy {result['accuracy']:.2%} ({result['correct']:,} of {result['total']:,}), "
+            f"95% interval {low:.2%} to {high:.2%}",
+            f"Top-3 {result['top_k_accuracy']['3']:.2%}, log loss {result['log_loss']:.3f}, "
+            f"calibration error {result['calibration_error']:.2%}",
+            f"{result['images_per_second']:,.0f} images/s; batch latency in ms: {latency}",
+            "",
+            _class_table(result),
+        ]
+    )
+
+
+def _class_table(result: dict[str, Any]) -> str:
+    classes = result["classes"]
+    if len(classes) > _CLASSES_ON_SCREEN:
+        present = (entry for entry in classes if entry["support"])
+        weakest = sorted(present, key=lambda entry: entry["recall"])[:_CLASSES_ON_SCREEN]
+        rows = [[shortened(it["label"], 30), *_percentages(it), it["support"]] for it in weakest]
+        return table(["weakest classes", "prec.", "acc.", "F1", "images"], rows, "<>>>>")
+    rows = [
+        [f"{at} {shortened(entry['label'], 11)}", *_percentages(entry), *counts]
+        for at, (entry, counts) in enumerate(zip(classes, result["confusion"], strict=True))
+    ]
+    header = ["class", "prec.", "acc.", "F1", *(f"as {at}" for at in range(len(classes)))]
+    return table(header, rows, "<" + ">" * (len(header) - 1), gap=" ")
+
+
+def _percentages(entry: dict[str, Any]) -> list[str]:
+    return [f"{100 * entry[name]:.1f}" for name in ("precision", "recall", "f1")]
+
+
+def write_predictions(path: Path, evaluation: Evaluation) -> None:
+    outcomes, files = evaluation.outcomes, evaluation.examples.files
+    labels = [cell(label) for label in evaluation.model.card.labels]
+    columns = zip(outcomes.truth, outcomes.predicted, outcomes.confidence, strict=True)
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["image", "true", "predicted", "confidence", "correct"])
+        writer.writerows(
+            [
+                at if files is None else cell(files[at]),
+                labels[true],
+                labels[predicted],
+                f"{confidence:.6f}",
+                int(true == predicted),
+            ]
+            for at, (true, predicted, confidence) in enumerate(columns)
+        )

@@ -1,0 +1,59 @@
+"""The Prometheus metrics. Label values come from the server and its model files, never callers."""
+
+import os
+from functools import cache
+
+import prometheus_client as prometheus
+from prometheus_client import Counter, Gauge, Histogram, multiprocess
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # where workers keep their values; read on import
+
+prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_REQUESTS = Counter("sartor_requests", "Calls and stream messages.", ["route", "status"])
+_LATENCY = Histogram(
+    "sartor_request_seconds",
+    "From a request's arrival to its answer.",
+    ["route"],
+    buckets=[0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10],
+)
+IMAGES = Counter("sartor_images", "Images classified.", ["model"])
+BATCH_SIZE = Histogram(
+    "sartor_batch_size", "Images in each run of a model.", buckets=[4**power for power in range(8)]
+)
+PREDICTIONS = Counter("sartor_predictions", "Images by predicted class.", ["model", "label"])
+CONFIDENCE = Counter("sartor_confidence", "Images by tenth of confidence.", ["model", "at_least"])
+RELOADS = Counter("sartor_model_reloads", "Model files loaded or refused.", ["model", "outcome"])
+CALLS = Gauge("sartor_queue_calls", "Calls in progress.", multiprocess_mode="livesum")
+QUEUED = Gauge("sartor_queue_bytes", "Bytes of input being held.", multiprocess_mode="livesum")
+MODEL_VERSION = Gauge(
+    "sartor_model_version", "The default version.", ["model"], multiprocess_mode="livemin"
+)
+REFUSED = Gauge(
+    "sartor_models_refused", "Files that stand refused.", ["model"], multiprocess_mode="livemax"
+)
+DRIFT = Gauge(
+    "sartor_input_drift",
+    "How far recent input is from the training data, in standard deviations.",
+    ["model"],
+    multiprocess_mode="livemax",
+)
+
+
+def count_request(route: str, status: str, seconds: float) -> None:
+    requests, latency = _series(route, status)
+    requests.inc()
+    latency.observe(seconds)
+
+
+@cache
+def _series(route: str, status: str) -> tuple[Counter, Histogram]:
+    return _REQUESTS.labels(route, status), _LATENCY.labels(route)
+
+
+def exposition() -> bytes:
+    if SHARED_FOLDER not in os.environ:
+        return prometheus.generate_latest()
+    all_workers = prometheus.CollectorRegistry()
+    multiprocess.MultiProcessCollector(all_workers)  # type: ignore[no-untyped-call]
+    return prometheus.generate_latest(all_workers)

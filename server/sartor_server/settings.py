@@ -1,0 +1,58 @@
+"""Everything that `sartor serve` can be told."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sartor_core.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The accuracy that a model must reach on labelled data before it serves."""
+
+    data: str
+    min_accuracy: float
+
+    @staticmethod
+    def of(data: str | None, min_accuracy: float | None) -> "Gate | None":
+        if data is None and min_accuracy is None:
+            return None
+        if data is None or min_accuracy is None:
+            raise BadInput("--gate-data and --min-accuracy go together; give both")
+        return Gate(data, min_accuracy)
+
+
+@dataclass(frozen=True)
+class Settings:
+    path: Path
+    default_model: str | None
+    gate: Gate | None
+    allow_changes: bool
+    poll_interval: float
+
+    host: str
+    port: int
+    http_port: int
+    probe_port: int | None
+    allow_host: tuple[str, ...]
+    tls_cert: Path | None
+    tls_key: Path | None
+    tls_client_ca: Path | None
+    token: str | None = field(repr=False)
+
+    workers: int
+    max_queued_mb: int
+    max_calls: int
+    max_streams: int
+    connection_age: float
+    grace: float
+    log_format: str
+
+    def __post_init__(self) -> None:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise BadInput("TLS needs both --tls-cert and --tls-key")
+        if not self.tls_cert and (self.tls_client_ca or self.probe_port is not None):
+            raise BadInput("--tls-client-ca and --probe-port need --tls-cert and --tls-key")
+
+    def address(self, port: int) -> str:
+        return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
