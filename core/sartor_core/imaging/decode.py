@@ -1,0 +1,132 @@
+"""Decodes a file into upright 8-bit pixels, whatever its depth, palette or transparency."""
+
+import contextlib
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from sartor_core.arrays import Pixels
+from sartor_core.imaging.formats import opened
+
+_GREY_MODES = ("1", "L", "LA")
+_DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_STRIP_PIXELS = 1 << 21
+# Huge images are decoded one at a time, so peak memory does not grow with the number of callers.
+_HUGE_PIXELS = 25_000_000
+_huge_decode = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Image.Image  # upright and opaque, in mode L or RGB
+    cutout: Pixels | None  # the alpha channel, where it outlines a subject with colours of its own
+    reduced: bool  # whether the file holds more pixels than these
+
+    @property
+    def grey(self) -> Pixels:
+        return np.array(self.image.convert("L"))
+
+
+def read_grey(data: bytes, max_side: int) -> Pixels | None:
+    """The file's grey pixels as they are, or None, without decoding, if a side is too long."""
+    with opened(data) as image:
+        return None if max(image.size) > max_side else _decode(image, max_side).grey
+
+
+def read_picture(data: bytes, side: int) -> Picture:
+    """The file's picture, shrunk by a whole factor to a longer side no shorter than `side`."""
+    with opened(data) as image:
+        return _decode(image, side)
+
+
+def _decode(image: Image.Image, side: int) -> Picture:
+    huge = image.width * image.height > _HUGE_PIXELS
+    factor = max(image.size) // side
+    with _huge_decode if huge else contextlib.nullcontext():
+        if factor > 1:  # JPEG can skip most of its work for a smaller result
+            image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
+        _match_transparency_depth(image)
+        image.load()
+        small = _shrink(image, max(1, max(image.size) // side))
+        turn = _turn(image)
+        image.close()
+    flat, cutout = _flatten(small if turn is None else small.transpose(turn))
+    return Picture(flat, cutout, reduced=factor > 1)
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # damaged metadata is no reason to refuse sound pixels
+        return None
+
+
+def _match_transparency_depth(image: Image.Image) -> None:
+    """Pillow scales a PNG's pixels to 8 bits but not the colour that it names as transparent."""
+    key = image.info.get("transparency")
+    if image.format == "PNG" and isinstance(key, tuple) and max(key) > 255:
+        image.info["transparency"] = tuple(level >> 8 for level in key)
+
+
+def _shrink(image: Image.Image, factor: int) -> Image.Image:
+    """Convert and reduce in strips, so that a large image is never held twice."""
+    white = _white_level(image) if image.mode in _DEEP_MODES else None
+    if factor == 1:
+        return _eight_bit(image, white)
+    rows = factor * max(1, _STRIP_PIXELS // (image.width * factor))
+    strips = []
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        strips.append(np.asarray(_eight_bit(strip, white).reduce(factor)))
+    return Image.fromarray(np.concatenate(strips))
+
+
+def _white_level(image: Image.Image) -> float:
+    """Deep files do not say what white is: take the first usual level that covers their values."""
+    if image.mode.startswith("I;16") and image.mode != "I;16":
+        return 65_535
+    _, brightest = image.getextrema()
+    assert not isinstance(brightest, tuple)
+    usual = (1, 255, 65_535) if image.mode == "F" else (255, 65_535)
+    return next((level for level in usual if brightest <= level), brightest)
+
+
+def _eight_bit(image: Image.Image, white: float | None) -> Image.Image:
+    """The image in mode L, LA, RGB or RGBA."""
+    if white is None:
+        mode = "L" if image.mode in _GREY_MODES else "RGB"
+        return image.convert(mode + "A" if image.has_transparency_data else mode)
+    values = np.asarray(image)
+    with np.errstate(all="ignore"):
+        levels = np.nan_to_num(values.astype(np.float32) * (255 / white))
+    grey = Image.fromarray(np.rint(levels.clip(0, 255)).astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
+    return grey
+
+
+def _flatten(image: Image.Image) -> tuple[Image.Image, Pixels | None]:
+    """Remove the alpha channel, keeping whatever it shows."""
+    if not image.mode.endswith("A"):
+        return image, None
+    alpha, colour = np.asarray(image.getchannel("A")), image.convert(image.mode[:-1])
+    if alpha.min() == alpha.max() > 0:
+        return colour, None
+    visible = np.asarray(colour.convert("L"))[alpha > alpha.max() // 2]
+    if visible.size == 0 or np.ptp(visible) <= 8:
+        # One ink, so the picture lives in the alpha channel. Light ink needs a dark ground.
+        light = visible.size > 0 and visible.min() > 127
+        return Image.fromarray(alpha if light else 255 - alpha), None
+    ground = Image.new(colour.mode, colour.size, "white")
+    return Image.composite(colour, ground, image.getchannel("A")), alpha

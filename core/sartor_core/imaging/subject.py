@@ -1,0 +1,84 @@
+"""Cuts the subject out of a picture and frames it as the data set's images are framed."""
+
+import cv2
+import numpy as np
+
+from sartor_core.arrays import Floats, Pixels
+from sartor_core.errors import BlankImage
+from sartor_core.form import ImageForm
+from sartor_core.imaging import masks, plain, scene
+from sartor_core.imaging.decode import Picture
+
+cv2.setNumThreads(0)  # callers convert files in parallel, and OpenCV's pool would fight them
+
+_SOLID_FILL = 0.9  # data sets that leave a wider margin hold strokes: digits, letters, signs
+_PEN, _HAIRLINE = 0.12, 0.05  # the least stroke width, over the subject's span, in those and others
+_CLOTH, _DETAIL = 0.6, 0.11  # a silhouette's brightness, and the spread of its shading
+_DIMMEST_BODY = 0.5
+_FLAT = 16  # levels: a subject's shading is not amplified beyond this spread, which would be noise
+_SHARPENING = 0.4
+
+
+def frame_subject(picture: Picture, form: ImageForm) -> Pixels:
+    """The subject, light on black, scaled to the form's fill and centred."""
+    return _framed(_subject(picture, strokes=form.fill < _SOLID_FILL), form)
+
+
+def _subject(picture: Picture, strokes: bool) -> Floats:
+    """Light on black and tightly cropped, by the simplest method that fits the picture."""
+    grey, alpha = picture.grey, picture.cutout
+    if alpha is not None and not strokes and masks.border(alpha).mean() < 128:
+        return _shaded(grey, masks.main_parts(masks.above(alpha, alpha.max() // 2), 0.02))
+    if ground := plain.plain_ground(grey):
+        return _on_plain_ground(*plain.inner_picture(grey, ground) or (grey, ground), strokes)
+    if strokes and (ground := plain.plain_ground(paper := plain.levelled(grey))):
+        return _on_plain_ground(paper, ground, strokes)
+    return _shaded(grey, scene.silhouette(np.asarray(picture.image.convert("RGB"))))
+
+
+def _on_plain_ground(grey: Pixels, ground: plain.Ground, strokes: bool) -> Floats:
+    contrast, clear = plain.ink(grey, ground)
+    if not strokes and (whole := plain.pale_silhouette(contrast, clear, ground)) is not None:
+        return _shaded(grey, whole)
+    box = _bounds(clear)
+    ink = contrast[box].clip(min=ground.noise) - ground.noise
+    drawn = _thickened(ink, clear[box], _PEN if strokes else _HAIRLINE) / np.float32(ink.max())
+    # Brighten a light garment, which its own dark print would otherwise outshine.
+    body = np.median(ink[clear[box] > 0]) / ink.max()
+    gamma = 1 if body >= _DIMMEST_BODY else max(0.35, np.log(_DIMMEST_BODY) / np.log(body))
+    return np.asarray(drawn**gamma, np.float32)
+
+
+def _thickened(ink: Pixels, mask: Pixels, least: float) -> Pixels:
+    """Widen a line drawing's strokes, which would fade when scaled down."""
+    depth = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_L2, 3)
+    half_width = 2 * depth[depth > 0].mean() - 1  # depth rises evenly to a stroke's middle
+    radius = int(least * max(mask.shape) / 2 - half_width)
+    return ink if radius < 1 else masks.grown(np.pad(ink, radius), radius)
+
+
+def _shaded(grey: Pixels, mask: Pixels) -> Floats:
+    """A bright silhouette with its folds and prints in negative, whatever its own colour."""
+    box = _bounds(mask)
+    shades, inside = grey[box].astype(np.float32), mask[box] > 0
+    detail = (np.median(shades[inside]) - shades) / max(shades[inside].std(), _FLAT)
+    return np.asarray((_CLOTH + _DETAIL * detail).clip(0.15, 1) * inside, np.float32)
+
+
+def _bounds(mask: Pixels) -> masks.Box:
+    if not mask.any():
+        raise BlankImage("the image is blank: nothing stands out from its ground")
+    return masks.bounds(mask)
+
+
+def _framed(subject: Floats, form: ImageForm) -> Pixels:
+    """Scale, centre, sharpen and stretch the contrast, much as Fashion-MNIST's makers did."""
+    scale = form.fill * min(form.height / subject.shape[0], form.width / subject.shape[1])
+    height, width = (max(1, round(side * scale)) for side in subject.shape)
+    top, left = (form.height - height + 1) // 2, (form.width - width + 1) // 2
+    frame = np.zeros(form.size, np.float32)
+    frame[top : top + height, left : left + width] = cv2.resize(
+        subject, (width, height), interpolation=cv2.INTER_AREA
+    )
+    frame = (frame + _SHARPENING * (frame - cv2.blur(frame, (3, 3)))).clip(min=0)
+    return np.asarray(np.rint(frame * (255 / max(frame.max(), 1e-6))), np.uint8)

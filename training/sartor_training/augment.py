@@ -1,0 +1,54 @@
+"""Random changes that any data set can bear. Images are floats [N, 1, H, W] in 0–1."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+class Dice:
+    """Seeded draws, one for each image of a batch, shaped to broadcast over it."""
+
+    def __init__(self, count: int, generator: torch.Generator) -> None:
+        self.count, self.generator = count, generator
+
+    def between(self, low: float, high: float) -> Tensor:
+        return low + (high - low) * torch.rand(self.count, 1, 1, 1, generator=self.generator)
+
+    def chance(self, probability: float) -> Tensor:
+        return self.between(0, 1) < probability
+
+    def waves(self, knots: tuple[int, int], size: tuple[int, int]) -> Tensor:
+        """Smooth noise: normal values on a coarse grid of knots, interpolated to `size`."""
+        coarse = torch.randn(self.count, 1, *knots, generator=self.generator)
+        return functional.interpolate(coarse, size, mode="bilinear")
+
+
+def coordinates(height: int, width: int) -> tuple[Tensor, Tensor]:
+    """Each pixel's x [1, 1, 1, W] and y [1, 1, H, 1], where the frame runs from −1 to 1."""
+    x, y = ((2 * torch.arange(side) + 1) / side - 1 for side in (width, height))
+    return x.view(1, 1, 1, -1), y.view(1, 1, -1, 1)
+
+
+def sample(images: Tensor, x: Tensor, y: Tensor, outside: str = "zeros") -> Tensor:
+    """New images, each pixel of which is read from the given place in the old ones."""
+    grid = torch.stack([place[:, 0] for place in torch.broadcast_tensors(x, y)], dim=-1)
+    return functional.grid_sample(images, grid, padding_mode=outside, align_corners=False)
+
+
+def sharpened(images: Tensor, amount: Tensor) -> Tensor:
+    blurred = functional.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
+    return (images + amount * (images - blurred)).clamp(min=0)
+
+
+def resampled(images: Tensor, dice: Dice) -> Tensor:
+    """The images as if enlarged, cropped and scaled back: off by part of a pixel, and softer."""
+    height, width = images.shape[2:]
+    x, y = coordinates(height, width)
+    x = x * dice.between(0.95, 1.05) + dice.between(-1, 1) / width
+    y = y * dice.between(0.95, 1.05) + dice.between(-1, 1) / height
+    moved = sharpened(sample(images, x, y, outside="border"), dice.between(0, 0.8))
+    return moved * (brightest(images) / brightest(moved))
+
+
+def brightest(images: Tensor) -> Tensor:
+    return images.amax(dim=(2, 3), keepdim=True).clamp(min=1e-3)

@@ -1,0 +1,42 @@
+"""Chooses where a network trains and in which precision, and prepares the machine for it."""
+
+import ctypes
+import sys
+
+import torch
+
+from sartor_core.errors import BadInput
+from sartor_core.limits import MIB
+from sartor_core.text import quoted
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+
+def device_named(name: str) -> torch.device:
+    """The device, set up to give the same result each time. "auto" is a GPU if there is one."""
+    if name == "auto":
+        name = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).cpu()
+    except Exception:  # each backend has its own way to say that it is missing
+        raise BadInput(f"--device {quoted(name)} is not available here; try --device cpu") from None
+    if device.type == "cuda":
+        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.allow_tf32 = False  # the export is checked against this arithmetic
+    return device
+
+
+def keep_maps_allocated() -> None:
+    """Each step frees and needs the same large maps, which glibc would hand back every time."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_MMAP_THRESHOLD, 32 * MIB)
+        mallopt(_TRIM_THRESHOLD, 512 * MIB)
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Without instructions for it, bfloat16 is emulated and far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return device.type == "cpu" and native is not None and bool(native())

@@ -1,0 +1,104 @@
+"""A compact convolutional network, for when accuracy matters more than a few seconds."""
+
+from collections.abc import Iterator
+from math import ceil
+
+import torch
+from onnx import ModelProto
+from torch import Tensor
+from torch.nn import functional
+
+from sartor_core.datasets import Examples
+from sartor_training.augment import Dice, resampled
+from sartor_training.convnet import ConvNet
+from sartor_training.convnet_graphs import float_graph, int8_graph
+from sartor_training.devices import device_named, has_fast_bf16, keep_maps_allocated
+from sartor_training.export import Candidate
+from sartor_training.models.base import Model
+from sartor_training.muon import Muon
+from sartor_training.recipe import Recipe
+from sartor_training.snapshots import snapshots
+
+_LABEL_SMOOTHING = 0.1
+_WARM_UP, _COOL_DOWN = 0.02, 0.7  # shares of the run
+_ADAM_LR = 1 / 3  # for the biases and the last layer, relative to the kernels' rate
+_RESAMPLED = 0.15  # of each batch
+_SNAPSHOTS = 0.09  # added to each batch of Fashion-MNIST
+_RANGE_SAMPLE = 1024
+
+
+class CNN(Model):
+    default_recipe = Recipe(epochs=11, lr=0.03, batch_size=128, weight_decay=0.05)
+
+    def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
+        super().__init__(training, classes, recipe)
+        keep_maps_allocated()
+        self.device = device_named(recipe.device)
+        self.bf16 = has_fast_bf16(self.device)
+        self.network = ConvNet((self.height, self.width), classes, recipe.width, self.generator)
+        self.network.to(self.device)
+        self.muon = Muon(self.network.kernels(), recipe.momentum, recipe.weight_decay)
+        self.adam = torch.optim.AdamW(self.network.other_parameters(), betas=(0.9, 0.99))
+        self.sample = torch.tensor(training.images[:: ceil(len(training) / _RANGE_SAMPLE)])
+
+        # A mirrored shirt is a shirt, but a mirrored b is a d.
+        self.snapshots = None
+        if training.source == "fashion-mnist":
+            count = ceil(_SNAPSHOTS * min(recipe.batch_size, len(training)))
+            self.snapshots = snapshots(training, count, self.generator)
+
+    def logits(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.network.eval()(_scaled(images).to(self.device))
+        return logits.cpu()
+
+    def step(self, images: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+        X, y = (part.to(self.device) for part in self._augmented(_scaled(images), labels))
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+            logits = self.network.train()(X).float()
+        loss = functional.cross_entropy(logits, y, label_smoothing=_LABEL_SMOOTHING)
+        self.network.zero_grad()
+        torch.autograd.backward(loss)
+
+        lr = self.recipe.lr
+        if self.recipe.anneal:
+            lr *= min(0.1 + progress / _WARM_UP, 1, (1 - progress) / _COOL_DOWN)
+        self.muon.step(lr)
+        self.adam.param_groups[0]["lr"] = lr * _ADAM_LR
+        self.adam.step()
+        return loss.detach(), logits.detach()[: len(labels)]
+
+    def _augmented(self, X: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The batch, varied, and followed by any extra examples."""
+        # The batch is shuffled, so its first few are a random few.
+        if count := int(_RESAMPLED * len(X)):
+            X[:count] = resampled(X[:count], Dice(count, self.generator))
+        if self.snapshots is None:
+            return X, y
+        X = torch.where(Dice(len(X), self.generator).chance(0.5), X.flip(3), X)
+        more_X, more_y = next(self.snapshots)
+        return torch.cat([X, more_X]), torch.cat([y, more_y])
+
+    def candidates(self, temperature: float) -> Iterator[Candidate]:
+        sample = _scaled(self.sample).to(self.device)
+        int8 = int8_graph(self.new_graph(), self.network.eval(), temperature, sample)
+        # Rounding flips only near ties, about as often to the right answer as away from it.
+        yield Candidate(int8, agreement=0.99, tolerance=0.25)
+        yield Candidate(self.float_graph(temperature))
+
+    def float_graph(self, temperature: float) -> ModelProto:
+        """The plain export of the same network."""
+        return float_graph(self.new_graph(), self.network, temperature)
+
+    def parameter_count(self) -> int:
+        return sum(part.numel() for part in self.network.parameters() if part.requires_grad)
+
+    def weight_pictures(self) -> Tensor:
+        """The first layer's kernels."""
+        return self.network.kernels()[0].detach().cpu()[:, 0]
+
+
+def _scaled(images: Tensor) -> Tensor:
+    return images.unsqueeze(1) / 255  # [N, 1, H, W]
+
+
+MODEL = CNN

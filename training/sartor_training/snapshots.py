@@ -1,0 +1,124 @@
+"""Makes Fashion-MNIST's shop images look like converted snapshots of clothes laid out at home.
+
+There, sleeves lie spread, cloth is creased and shoes come in pairs. This knows about garments,
+so it is for Fashion-MNIST alone. Images are square floats [N, 1, S, S] in 0–1.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from sartor_core.datasets import Examples
+from sartor_training.augment import Dice, brightest, coordinates, sample, sharpened
+
+_KINDS = {
+    "shoe": ["Sandal", "Sneaker", "Ankle boot"],
+    "top": ["T-shirt/top", "Pullover", "Coat", "Shirt"],
+    "printed": ["T-shirt/top", "Pullover"],
+    "trousers": ["Trouser"],
+}
+_TABLE = 1.5  # garments are laid out on a canvas this much larger than their frame
+_SHOULDER = -0.8
+_BATCHES_AT_ONCE = 32  # a hundred small tensor operations per batch would slow training
+
+
+def snapshots(
+    examples: Examples, batch_size: int, generator: torch.Generator
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Endless batches of images and labels."""
+    images, labels = torch.from_numpy(examples.images), torch.from_numpy(examples.labels).long()
+    members = {
+        kind: torch.tensor([name in names for name in examples.classes or []])
+        for kind, names in _KINDS.items()
+    }
+    dice = Dice(batch_size * _BATCHES_AT_ONCE, generator)
+    while True:
+        chosen = torch.randint(len(labels), (dice.count,), generator=generator)
+        kinds = {kind: its[labels[chosen]].view(-1, 1, 1, 1) for kind, its in members.items()}
+        shop = images[chosen].unsqueeze(1) / 255
+        shop = torch.where(dice.chance(0.5), shop.flip(3), shop)
+        laid_out = _laid_out(_relit(shop, kinds["printed"], dice), kinds, dice)
+        framed = sharpened(_framed(laid_out, shop.shape[3]), dice.between(0, 1))
+        framed /= brightest(framed)
+        yield from zip(framed.split(batch_size), labels[chosen].split(batch_size), strict=True)
+
+
+def _silhouette(images: Tensor) -> Tensor:
+    return (images * 12 - 0.3).clamp(0, 1)
+
+
+def _relit(images: Tensor, printed: Tensor, dice: Dice) -> Tensor:
+    """Most become a bright silhouette with shadows and creases, and some get a print."""
+    size = images.shape[2], images.shape[3]
+    inside, (x, y) = _silhouette(images), coordinates(*size)
+    area = inside.sum(dim=(2, 3), keepdim=True).clamp(min=1)
+    detail = images - (images * inside).sum(dim=(2, 3), keepdim=True) / area
+    detail *= dice.between(0.3, 1.2) * torch.where(dice.chance(0.15), -1, 1)
+    shadows = dice.waves((4, 4), size) * dice.between(0, 0.1)
+    creases = dice.waves((14, 14), size) * dice.between(0, 0.1)
+    cloth = dice.between(0.55, 0.9) + detail + shadows + creases
+
+    rows = (y - dice.between(-0.4, 0)).abs() < dice.between(0.1, 0.35)
+    chest = rows & (x.abs() < dice.between(0.1, 0.3)) & printed & dice.chance(0.3)
+    cloth = torch.where(chest, dice.between(0.1, 1) + 0.2 * dice.waves((14, 14), size), cloth)
+    return torch.where(dice.chance(0.75), inside * cloth.clamp(0.1, 1), images)
+
+
+def _laid_out(images: Tensor, kinds: dict[str, Tensor], dice: Dice) -> Tensor:
+    """Each garment on the larger canvas: askew, rumpled, and wider than on a mannequin."""
+    side = round(images.shape[3] * _TABLE)
+    x, y = (axis * _TABLE for axis in coordinates(side, side))
+    shoe, trousers = kinds["shoe"], kinds["trousers"]
+    pair = shoe & dice.chance(0.7)
+
+    pair_angle = torch.where(dice.chance(0.5), dice.between(1.2, 1.9), dice.between(-1.5, 1.5))
+    angle = torch.where(pair, pair_angle, dice.between(-0.1, 0.1) * torch.where(shoe, 5, 1))
+    u, v = (
+        axis + dice.waves((8, 8), (side, side)) * dice.between(0, 0.06)
+        for axis in _turned(x, y, angle)
+    )
+    widening = dice.between(0, 0.4) + 0.08 * dice.waves((5, 1), (side, 1))
+    legs_apart = dice.between(0, 0.3) + dice.between(0, 0.35) * y.clamp(-1, 1)
+    u = u / torch.where(shoe, 1, (widening + trousers * legs_apart).exp())
+
+    gap = dice.between(0.15, 0.5) * pair
+    mirror = torch.where(dice.chance(0.5), -1, 1)
+    other_shoe = sample(images, u + dice.between(-0.3, 0.3), (v + gap) * mirror) * pair
+    spread = kinds["top"] & dice.chance(0.7)
+    garment = torch.where(spread, _sleeves_spread(images, u, v, dice), sample(images, u, v - gap))
+    return torch.maximum(garment, other_shoe)
+
+
+def _sleeves_spread(images: Tensor, u: Tensor, v: Tensor, dice: Dice) -> Tensor:
+    """Cut the sleeves from the body, and swing them outwards about the shoulders."""
+    x, _ = coordinates(*images.shape[2:])
+    half_width = _silhouette(images).amax(dim=2, keepdim=True).mean(dim=3, keepdim=True)
+    seam = half_width * dice.between(0.58, 0.72)
+    past_seam = (x.abs() - seam) * 14
+    body, sleeves = images * (0.5 - past_seam).clamp(0, 1), images * (2 + past_seam).clamp(0, 1)
+    across, down = _turned(u.abs() - seam, v - _SHOULDER, -0.9 * dice.between(0, 1) ** 2)
+    sleeves = sample(sleeves, (across + seam).clamp(min=0) * u.sign(), down + _SHOULDER)
+    return torch.maximum(sample(body, u, v), sleeves)
+
+
+def _turned(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
+    return x * angle.cos() + y * angle.sin(), y * angle.cos() - x * angle.sin()
+
+
+def _framed(images: Tensor, side: int) -> Tensor:
+    """Crop to the subject and centre it, as the conversion of a photo does."""
+    occupied = images > 0.2 * brightest(images)
+    (left, right), (top, bottom) = (_extent(occupied.any(dim=axis)) for axis in (2, 3))
+    reach = torch.maximum(right - left, bottom - top) / 2
+    x, y = coordinates(side, side)
+    return sample(images, (left + right) / 2 + reach * x, (top + bottom) / 2 + reach * y)
+
+
+def _extent(occupied: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each row of [N, 1, S] starts and ends, from −1 to 1."""
+    before, after = (
+        row.byte().argmax(dim=2).view(-1, 1, 1, 1) * 2 / occupied.shape[2]
+        for row in (occupied, occupied.flip(2))
+    )
+    return before - 1, 1 - after
