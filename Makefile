@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Iproto \
 	--plugin=protoc-gen-mypy=$(BIN)/protoc-gen-mypy
 
-.PHONY: demo test lint stubs data browser faults benchmark containers
+.PHONY: demo test lint stubs data browser faults benchmark containers lock
 
 demo: $(VENV)/.train data  ## Train, serve and evaluate
 	$(BIN)/sartor demo
@@ -36,7 +36,13 @@ benchmark: $(VENV)/.dev data  ## Measure Sartor against its peers
 	$(BIN)/python -m benchmarks.versus $(ARGS)
 
 containers: $(VENV)/.dev data  ## Build the images and run docker-compose.yml
+	@docker info >/dev/null 2>&1 || { $(call apt_install,docker.io,command -v dockerd) && \
+		{ $(call apt_install,debootstrap iproute2,command -v debootstrap && command -v ip); }; }
 	$(BIN)/pytest tests/containers --containers -s
+
+lock: | $(BIN)/pip  ## Pin the images' dependencies; ARGS=--upgrade takes newer ones
+	$(BIN)/pip install -q 'uv>=0.14'
+	PATH="$(abspath $(BIN)):$$PATH" deploy/lock.sh $(ARGS)
 
 FETCH = $(BIN)/python -c 'from sartor_core.datasets import fashion_mnist as data; \
 	data.load("train"); data.load("test")'

@@ -1,0 +1,70 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: sartor
+spec:
+  # The autoscaler owns the number of replicas.
+  selector:
+    matchLabels: {app.kubernetes.io/component: server}
+  strategy:
+    rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}
+  minReadySeconds: 5
+  template:
+    metadata:
+      labels: {app.kubernetes.io/component: server}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false  # or the Service would set SARTOR_PORT and the like
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      terminationGracePeriodSeconds: 30  # the pause before stopping, then --grace, and some slack
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/component: server}
+      containers:
+        - name: server
+          image: sartor:0.1.0
+          args: [serve, /models, --log-format, json]
+          env:
+            - name: SARTOR_TOKEN
+              valueFrom:
+                secretKeyRef: {name: sartor-token, key: token}
+          ports:
+            - {name: grpc, containerPort: 50051}
+            - {name: http, containerPort: 8000}
+          readinessProbe:
+            grpc: {port: 50051}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          # gRPC health says NOT_SERVING until there is a model, which a restart would not cure.
+          livenessProbe:
+            httpGet: {path: /v2/health/live, port: http}
+            initialDelaySeconds: 10
+            timeoutSeconds: 5
+          # Keep serving until the Services have stopped sending new connections here.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 10}
+          # One worker uses one core. A CPU limit would only add throttling to its latency.
+          resources:
+            requests: {cpu: "1", memory: 256Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: models, mountPath: /models, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: models
+          persistentVolumeClaim: {claimName: sartor-models}
+        - name: tmp
+          emptyDir: {}
