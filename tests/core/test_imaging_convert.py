@@ -201,4 +201,4 @@ def test_any_picture_gives_the_form_or_is_blank(
         pixels = to_pixels(saved(image), form)
     except BlankImage:
         return
-    assert (pixels.shape, pixels.dtype) == (form.size, np.uint8)
+    assert (pixels.shape, pixels.dtype) == (form.size, np.dtype(np.uint8))

@@ -14,6 +14,7 @@ from sartor_training import splits, training
 from sartor_training.fitting import fit, logits_of
 from sartor_training.models.cnn import CNN
 from sartor_training.muon import orthogonalised
+from sartor_training.sampling import HardFirst
 from sartor_training.snapshots import snapshots
 
 
@@ -92,6 +93,16 @@ def test_the_glyphs_are_learned_through_the_whole_run(tmp_path: Path) -> None:
     recipe = training.recipe_for("cnn", "fast", 10, epochs=60, device="cpu")
     run = training.train("cnn", recipe, splits.prepare("glyphs", "glyphs"), tmp_path / "cnn.onnx")
     assert run.card.metrics["test_accuracy"] == 1
+
+
+def test_doubted_images_are_drawn_more_often() -> None:
+    sampler, labels = HardFirst(4000, 100, seed=0), torch.zeros(4000, dtype=torch.long)
+    logits = torch.tensor([[0.0, 0.0]] * 1000 + [[9.0, 0.0]] * 3000)
+    sampler.observe(torch.arange(4000), logits, labels)
+    draws = torch.cat(list(sampler.epoch())).bincount(minlength=4000).float()
+    assert (int(draws.sum()), int(draws.max())) == (4000, 2)
+    assert draws[:1000].mean() > 1.9
+    assert 0.6 < draws[1000:].mean() < 0.7
 
 
 def test_a_missing_device_is_explained() -> None:

@@ -31,13 +31,23 @@ def coordinates(height: int, width: int) -> tuple[Tensor, Tensor]:
 
 def sample(images: Tensor, x: Tensor, y: Tensor, outside: str = "zeros") -> Tensor:
     """New images, each pixel of which is read from the given place in the old ones."""
-    grid = torch.stack([place[:, 0] for place in torch.broadcast_tensors(x, y)], dim=-1)
+    shape = (x + y).shape
+    grid = torch.stack([x.expand(shape), y.expand(shape)], dim=-1)[:, 0]  # [N, H, W, 2]
     return functional.grid_sample(images, grid, padding_mode=outside, align_corners=False)
 
 
 def sharpened(images: Tensor, amount: Tensor) -> Tensor:
     blurred = functional.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
     return (images + amount * (images - blurred)).clamp(min=0)
+
+
+def shifted(images: Tensor, dice: Dice) -> Tensor:
+    """Half of the images, moved by up to one whole pixel each way."""
+    height, width = images.shape[2:]
+    x, y = coordinates(height, width)
+    moves = dice.chance(0.5)
+    across, down = (dice.between(-1.5, 1.5).round() * moves for _ in range(2))
+    return sample(images, x + 2 * across / width, y + 2 * down / height)
 
 
 def resampled(images: Tensor, dice: Dice) -> Tensor:

@@ -72,7 +72,7 @@ def _int8_block(
 def _ceilings(network: ConvNet, sample: Tensor) -> list[float]:
     """For each block, an output that few images pass. Covering those would coarsen the rest."""
     peaks: list[list[Tensor]] = [[] for _ in network.blocks]
-    for maps in sample.split(64):
+    for maps in torch.split(sample, 64):
         for block, its_peaks in zip(network.blocks, peaks, strict=True):
             maps = block(maps)
             its_peaks.append(maps.amax(dim=(1, 2, 3)).cpu())

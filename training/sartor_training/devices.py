@@ -37,6 +37,6 @@ def keep_maps_allocated() -> None:
 def has_fast_bf16(device: torch.device) -> bool:
     """Without instructions for it, bfloat16 is emulated and far slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
     return device.type == "cpu" and native is not None and bool(native())

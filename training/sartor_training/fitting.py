@@ -24,14 +24,15 @@ class Epoch:
 def fit(model: Model, training: Examples, held_out: Examples) -> Iterator[Epoch]:
     recipe, count = model.recipe, len(training)
     images, labels = tensors(training)
-    shuffler = torch.Generator().manual_seed(recipe.seed)
+    sampler = model.sampler(count, recipe.batch_size, recipe.seed)
     untrained_loss = None
 
     for epoch in range(recipe.epochs):
         loss, right, seen = torch.zeros(()), torch.zeros(()), 0
-        for batch in torch.randperm(count, generator=shuffler).split(recipe.batch_size):
+        for batch in sampler.epoch():
             X, y = images.index_select(0, batch), labels.index_select(0, batch)
             batch_loss, logits = model.step(X, y, progress=(epoch + seen / count) / recipe.epochs)
+            sampler.observe(batch, logits, y)
             loss = loss + batch_loss * len(y)
             right = right + accuracy(logits, y.to(logits.device)) * len(y)
             seen += len(y)

@@ -28,7 +28,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     """The matrix with its singular values brought near 1, by Newton–Schulz iteration."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
-    X = matrix / (matrix.norm() + 1e-7)
+    X: Tensor = matrix / (matrix.norm() + 1e-7)
     for _ in range(4):
         A = X @ X.T
         X = torch.addmm(X, torch.addmm(A, A, A, beta=-4.775, alpha=2.0315), X, beta=3.4445)

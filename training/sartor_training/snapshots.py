@@ -41,7 +41,8 @@ def snapshots(
         laid_out = _laid_out(_relit(shop, kinds["printed"], dice), kinds, dice)
         framed = sharpened(_framed(laid_out, shop.shape[3]), dice.between(0, 1))
         framed /= brightest(framed)
-        yield from zip(framed.split(batch_size), labels[chosen].split(batch_size), strict=True)
+        for start in range(0, dice.count, batch_size):
+            yield framed[start : start + batch_size], labels[chosen[start : start + batch_size]]
 
 
 def _silhouette(images: Tensor) -> Tensor:

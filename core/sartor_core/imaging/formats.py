@@ -7,6 +7,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
+from importlib import import_module
 
 from PIL import Image, UnidentifiedImageError
 
@@ -77,4 +78,4 @@ def _configure_pillow() -> None:
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logging.getLogger("PIL.TiffImagePlugin").disabled = True
     with contextlib.suppress(OSError, AttributeError):  # not every build exposes libtiff
-        ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)
+        ctypes.CDLL(import_module("PIL._imaging").__file__).TIFFSetErrorHandler(None)

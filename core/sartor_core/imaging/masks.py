@@ -30,7 +30,7 @@ def main_parts(mask: Pixels, share: float) -> Pixels:
         return mask
     areas = stats[:, cv2.CC_STAT_AREA]
     areas[0] = 0
-    return np.asarray(above(areas, share * areas.max()).take(labels))
+    return np.asarray(above(areas, share * areas.max()).take(np.asarray(labels, np.int32)))
 
 
 def filled(mask: Pixels) -> Pixels:

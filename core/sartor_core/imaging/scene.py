@@ -70,7 +70,7 @@ def _refined(lab: Pixels, guess: Pixels) -> Pixels:
     cv2.setRNGSeed(1)  # for GrabCut's k-means; each thread has a generator of its own
     models = np.zeros((1, 65)), np.zeros((1, 65))
     cv2.grabCut(lab, labels, (0, 0, 0, 0), *models, _ROUNDS, cv2.GC_INIT_WITH_MASK)
-    cut: Pixels = labels & 1
+    cut = (labels & 1).astype(np.uint8)
     # Where the garment has the ground's colours, the cut keeps little more than its print.
     return cut if cut.sum() > guess.sum() / 2 else guess
 

@@ -11,12 +11,14 @@ from sartor_core.datasets import Examples
 from sartor_training.export import Candidate
 from sartor_training.graph import Graph
 from sartor_training.recipe import Recipe
+from sartor_training.sampling import Shuffled
 
 
 class Model(ABC):
     """Images are uint8 [N, H, W] and labels int64 [N]; both arrive on the CPU."""
 
     default_recipe: ClassVar[Recipe]
+    sampler: ClassVar[type[Shuffled]] = Shuffled
     # Threads gain nothing on small steps, and on a busy machine waiting for each other makes
     # them fifty times slower.
     threaded: ClassVar[bool] = False

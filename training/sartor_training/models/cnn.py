@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sartor_core.datasets import Examples
-from sartor_training.augment import Dice, resampled
+from sartor_training.augment import Dice, resampled, shifted
 from sartor_training.convnet import ConvNet
 from sartor_training.convnet_graphs import float_graph, int8_graph
 from sartor_training.devices import device_named, has_fast_bf16, keep_maps_allocated
@@ -17,18 +17,22 @@ from sartor_training.export import Candidate
 from sartor_training.models.base import Model
 from sartor_training.muon import Muon
 from sartor_training.recipe import Recipe
+from sartor_training.sampling import HardFirst
 from sartor_training.snapshots import snapshots
 
 _LABEL_SMOOTHING = 0.1
 _WARM_UP, _COOL_DOWN = 0.02, 0.7  # shares of the run
 _ADAM_LR = 1 / 3  # for the biases and the last layer, relative to the kernels' rate
-_RESAMPLED = 0.15  # of each batch
-_SNAPSHOTS = 0.09  # added to each batch of Fashion-MNIST
+_UNSHIFTED = 0.1  # the share of the run, at its end, that sees images in their own place
+_LEAST_SHIFTED_SIDE = 16  # in smaller images a pixel's move can change the class
+_RESAMPLED = 0.1  # of each batch
+_SNAPSHOTS = 0.1  # added to each batch of Fashion-MNIST
 _RANGE_SAMPLE = 1024
 
 
 class CNN(Model):
-    default_recipe = Recipe(epochs=11, lr=0.03, batch_size=128, weight_decay=0.05)
+    default_recipe = Recipe(epochs=12, lr=0.04, batch_size=192, weight_decay=0.06)
+    sampler = HardFirst
 
     def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
         super().__init__(training, classes, recipe)
@@ -52,7 +56,7 @@ class CNN(Model):
         return logits.cpu()
 
     def step(self, images: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
-        X, y = (part.to(self.device) for part in self._augmented(_scaled(images), labels))
+        X, y = (part.to(self.device) for part in self._augmented(images, labels, progress))
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             logits = self.network.train()(X).float()
         loss = functional.cross_entropy(logits, y, label_smoothing=_LABEL_SMOOTHING)
@@ -67,14 +71,16 @@ class CNN(Model):
         self.adam.step()
         return loss.detach(), logits.detach()[: len(labels)]
 
-    def _augmented(self, X: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    def _augmented(self, images: Tensor, y: Tensor, progress: float) -> tuple[Tensor, Tensor]:
         """The batch, varied, and followed by any extra examples."""
-        # The batch is shuffled, so its first few are a random few.
-        if count := int(_RESAMPLED * len(X)):
+        X, dice = _scaled(images), Dice(len(images), self.generator)
+        if progress < 1 - _UNSHIFTED and min(self.height, self.width) >= _LEAST_SHIFTED_SIDE:
+            X = shifted(X, dice)
+        if count := int(_RESAMPLED * len(X)):  # the batch is shuffled, so these are a random few
             X[:count] = resampled(X[:count], Dice(count, self.generator))
         if self.snapshots is None:
             return X, y
-        X = torch.where(Dice(len(X), self.generator).chance(0.5), X.flip(3), X)
+        X = torch.where(dice.chance(0.5), X.flip(3), X)
         more_X, more_y = next(self.snapshots)
         return torch.cat([X, more_X]), torch.cat([y, more_y])
 
