@@ -44,9 +44,10 @@ class AsyncClient:
             waiting = self._waiting[kind] = [], []
             self._sending.add(task := loop.create_task(self._send_waiting(kind)))
             task.add_done_callback(self._sending.discard)
-        waiting[0].append(image)
-        waiting[1].append(answer := loop.create_future())
-        return await answer
+        images, answers = waiting
+        images.append(image)
+        answers.append(loop.create_future())
+        return await answers[-1]
 
     async def classify_batch(self, images: Images, **options: Unpack[Options]) -> Predictions:
         return await asyncio.to_thread(partial(self._client.classify_batch, images, **options))

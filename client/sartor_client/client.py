@@ -3,7 +3,7 @@
 import time
 from collections.abc import Generator, Iterable
 from itertools import chain, islice
-from typing import Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 from sartor_client import inputs, merging, messages
 from sartor_client.connection import SERVICE, Connection, Tls
@@ -130,6 +130,7 @@ def requests_for(
     source: "Iterable[Images | Image]", size: int, ask: Ask
 ) -> Iterable[messages.Request]:
     whole = inputs.is_array(source) or isinstance(source, str | bytes)
-    for item in [source] if whole else source:
+    items: Iterable[Any] = [source] if whole else source
+    for item in items:
         for batch in inputs.batches(item, size):
             yield messages.encode(batch, ask)

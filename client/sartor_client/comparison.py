@@ -63,7 +63,7 @@ def _check_same_images(a: Evaluation, b: Evaluation) -> None:
         ]
         for side in (a, b)
     ]
-    if not np.array_equal(*truths):
+    if not np.array_equal(truths[0], truths[1]):
         raise BadInput(
             f"the models do not take the same test images: {len(truths[0]):,} of "
             f"{quoted(a.model.card.labels)} against {len(truths[1]):,} of "
@@ -98,7 +98,7 @@ def text(result: dict[str, Any]) -> str:
         ),
         f"B is {result['verdict']} {relation} A: {100 * result['difference']:+.2f} points, "
         f"95% interval {low:+.2f} to {high:+.2f}, McNemar p = {result['p_value']:.2g}",
-        f"Of {result['total']:,} images, B gained {result['gained']:,} and lost {result['lost']:,}.",
+        "Of {total:,} images, B gained {gained:,} and lost {lost:,}.".format(**result),
         *(f"  lost image {flip['image']}: {flip['true']} became {flip['b']}" for flip in losses),
         "",
     ]

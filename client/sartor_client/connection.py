@@ -123,9 +123,10 @@ class Connection:
         if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
             link.failed_at = time.monotonic()
             self._resolve_at = min(self._resolve_at, link.failed_at + 0.5)
+            tls = "with" if self._credentials else "without"
             return Unavailable(
                 f"cannot reach {self.target}: {details.rpartition('last error: ')[2][:200]}. "
-                f"Is `sartor serve` running there, {'with' if self._credentials else 'without'} TLS?"
+                f"Is `sartor serve` running there, {tls} TLS?"
             )
         return error_for(number_of(code), details)
 

@@ -40,7 +40,7 @@ class _Job:
 class _Stream:
     unanswered: deque[_Job]
     broken: bool = False
-    call: "grpc.Future[bytes] | None" = None
+    call: grpc.RpcContext | None = None
 
 
 class Pipeline:

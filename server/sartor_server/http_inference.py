@@ -1,6 +1,7 @@
 """The Open Inference Protocol over REST, with its binary tensor extension."""
 
 import base64
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
@@ -127,9 +128,10 @@ def _data(request: _Request, binary: memoryview) -> wire.Buffer | list[wire.Buff
         return inference.split_elements(binary) if request.datatype == "BYTES" else binary
     try:
         values = request.data
-        for length in request.shape[1:]:
+        for axis in range(1, len(request.shape)):
             if values and isinstance(values[0], list):
-                if set(map(len, values)) != {length}:
+                nested, flat = request.shape[axis], math.prod(request.shape[axis:])
+                if set(map(len, values)) not in ({nested}, {flat}):
                     raise BadInput(f"the nested data does not have the shape {request.shape}")
                 values = list(chain.from_iterable(values))
         if request.datatype == "BYTES":

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import warnings
 from datetime import UTC, datetime
 
 from sartor_core.text import printable
@@ -25,8 +26,9 @@ def configure(log_format: str) -> None:
     handler.setFormatter(_Json() if log_format == "json" else _Readable())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("sartor_server").setLevel(logging.INFO)
-    # It quotes malformed requests, which can hold the token. Our handlers log their own faults.
+    # aiohttp quotes malformed requests, which can hold the token. Our handlers log their own faults.
     logging.getLogger("aiohttp.server").disabled = True
+    warnings.filterwarnings("ignore", module="aiohttp.multipart")
 
 
 def _time(record: logging.LogRecord) -> str:

@@ -8,7 +8,7 @@ from prometheus_client import Counter, Gauge, Histogram, multiprocess
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # where workers keep their values; read on import
 
-prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+prometheus.disable_created_metrics()
 
 _REQUESTS = Counter("sartor_requests", "Calls and stream messages.", ["route", "status"])
 _LATENCY = Histogram(
@@ -55,5 +55,5 @@ def exposition() -> bytes:
     if SHARED_FOLDER not in os.environ:
         return prometheus.generate_latest()
     all_workers = prometheus.CollectorRegistry()
-    multiprocess.MultiProcessCollector(all_workers)  # type: ignore[no-untyped-call]
+    multiprocess.MultiProcessCollector(all_workers)
     return prometheus.generate_latest(all_workers)

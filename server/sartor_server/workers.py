@@ -45,7 +45,7 @@ def supervise(settings: Settings, on_ready: Callable[[], None]) -> None:
                 for at, worker in enumerate(workers):
                     if not worker.is_alive() and not stopping:
                         log.warning("Worker %s ended with %s", worker.pid, worker.exitcode)
-                        multiprocess.mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
+                        multiprocess.mark_process_dead(worker.pid)
                         workers[at], _ = _start(settings, shared)
         except SartorError:
             if not stopping:

@@ -190,6 +190,11 @@ def show(data: str, labels: list[str] | None, split: datasets.Split, count: int,
     help="What the model returns, if that is not evident.",
 )
 @click.option("--size", type=(int, int), help="Height and width, if the file does not say.")
+@click.option(
+    "--fill",
+    type=click.FloatRange(0.1, 1),
+    help="How much of the frame a photo's subject should span.  [default: 0.71 for digits, else 1]",
+)
 @click.option("--data", help=f"Measure the model on this. {DATA_HELP}")
 @click.option("--out", type=OUT_FILE, help="[default: models/FILE]")
 @json_flag

@@ -59,7 +59,8 @@ def write(path: Path, graph: bytes, card: Card, images: Pixels) -> None:
     session = Session(graph)
     # Doubtful answers move most under a faulty CPU, and white is where integer sums overflow.
     doubtful = images[session.run(images[:1000]).max(axis=1).argsort()[:3]]
-    inputs = np.concatenate([doubtful, np.full_like(images[:1], 255)])
+    blend = images[:1000].mean(axis=0, keepdims=True).astype(np.uint8)
+    inputs = np.concatenate([doubtful, blend, np.full_like(blend, 255)])
     probes = [
         Probe(base64.b64encode(pixels.data).decode(), answer.astype(float).round(6).tolist())
         for pixels, answer in zip(inputs, session.run(inputs), strict=True)

@@ -39,7 +39,7 @@ def draw_images(path: Path, images: Pixels, labels: list[str]) -> None:
 
 def draw_run(path: Path, run: "Run", data: "Splits") -> None:
     figure = Figure((12, 9), layout="constrained")
-    curves, weights, answers = figure.subfigures(3, 1, height_ratios=[3, 1.9, 3.8])
+    curves, weights, answers = figure.subfigures(3, squeeze=False, height_ratios=[3, 2, 4]).flat
     _draw_curves(curves, run)
     _draw_weights(weights, run)
     _draw_answers(answers, run, data)

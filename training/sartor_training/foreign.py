@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from onnx import TensorProto, version_converter
+from onnx import TensorProto, helper, version_converter
 
 from sartor_core.errors import BadInput, BadModel
 from sartor_core.text import quoted
@@ -74,7 +74,7 @@ def _keep_scores(graph: onnx.GraphProto) -> None:
     zipped = [node for node in graph.node if node.op_type == "ZipMap"]
     scores = [entry for entry in graph.output if entry.type.tensor_type.elem_type in _FLOATS]
     for node in zipped:
-        scores.append(onnx.helper.make_tensor_value_info(node.input[0], TensorProto.FLOAT, None))
+        scores.append(helper.make_tensor_value_info(node.input[0], TensorProto.FLOAT, [None, None]))
         graph.node.remove(node)
     if len(scores) != 1:
         names = [entry.name for entry in graph.output]

@@ -18,6 +18,7 @@ from sartor_core.runtime import Session
 from sartor_training import export, foreign
 from sartor_training.graph import IMAGES, Graph
 
+_MNIST_FILL = 0.71  # its digits span 20 of 28 pixels
 _NEWEST_IR_VERSION = 10  # that every supported onnxruntime reads
 
 
@@ -29,6 +30,7 @@ class Choices:
     labels: list[str] | None = None
     output: str | None = None
     size: tuple[int, int] | None = None
+    fill: float | None = None
     data: str | None = None
 
 
@@ -46,13 +48,15 @@ def import_model(source: Path, out: Path, choices: Choices) -> Card:
     graph = _wrap(original, choices, one_by_one, output, count)
     height, width = original.size
     labels = choices.labels or original.classes or [str(number) for number in range(count)]
+    digits = labels == list("0123456789")
+    form = ImageForm(height, width, fill=choices.fill or (_MNIST_FILL if digits else 1.0))
     recipe = {"input_max": choices.input_max, "mean": choices.mean, "std": choices.std}
     card = Card(
         "imported",
         labels,
         height,
         width,
-        ImageForm(height, width),
+        form,
         None,
         recipe | {"output": output},
     )

@@ -1,0 +1,103 @@
+import shutil
+import signal
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sartor_core import datasets
+from sartor_core.runtime import Session
+from tests.harness import Server, sartor
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="Run the fault suite at full length.")
+    parser.addoption("--containers", action="store_true", help="Build and run the containers.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--containers"):
+        for item in items:
+            if item.get_closest_marker("containers"):
+                item.add_marker(pytest.mark.skip(reason="run by `make containers`"))
+
+
+@pytest.fixture(scope="session")
+def fashion():
+    """The 10,000 real test images."""
+    return datasets.load("fashion-mnist", "test")
+
+
+@pytest.fixture(scope="session")
+def small_npz(tmp_path_factory, fashion):
+    training = datasets.load("fashion-mnist", "train")[:2000]
+    path = tmp_path_factory.mktemp("data") / "small.npz"
+    arrays = {"x_train": training.images, "y_train": training.labels}
+    np.savez(path, **arrays, x_test=fashion.images[:500], y_test=fashion.labels[:500])
+    return path
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory, small_npz, fashion):
+    """A folder with a good model, a weaker one, a costly one and one of another size."""
+    folder = tmp_path_factory.mktemp("models")
+    small = ["--data", small_npz, "--labels", ",".join(fashion.classes), "--epochs", 1]
+    for name, flags in {
+        "softmax": [],
+        "template": ["--model", "template"],
+        "cnn": ["--model", "cnn", *small],
+        "glyphs": ["--data", "glyphs"],
+    }.items():
+        sartor("train", *flags, "--out", folder / f"{name}.onnx")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def expected(models, fashion):
+    """The softmax model's probabilities for the test set, computed without a server."""
+    return Session((models / "softmax.onnx").read_bytes()).run(fashion.images)
+
+
+@pytest.fixture(scope="session")
+def server(models):
+    """Shared by the tests that leave a server as they found it."""
+    running = Server(models, "--default-model", "softmax")
+    yield running
+    assert running.stop() == 0
+    assert not [line for line in running.log if '"INFO"' not in line]
+
+
+@pytest.fixture
+def client(server):
+    with server.client() as connected:
+        yield connected
+
+
+@pytest.fixture
+def serve():
+    started = []
+
+    def start(*arguments, **options):
+        started.append(Server(*arguments, **options))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.stop(signal.SIGKILL)
+
+
+@pytest.fixture
+def folder(tmp_path, models):
+    """A folder to change, holding the softmax model as shop/1."""
+    (tmp_path / "served/shop/1").mkdir(parents=True)
+    shutil.copy(models / "softmax.onnx", tmp_path / "served/shop/1/model.onnx")
+    return tmp_path / "served"

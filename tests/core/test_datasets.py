@@ -1,0 +1,167 @@
+import gzip
+import itertools
+import struct
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sartor_core import datasets
+from sartor_core.datasets import idx
+from sartor_core.datasets.matching import with_classes
+from sartor_core.errors import BadInput
+from tests.core.forms import csv_text, idx_bytes, write_folder, write_idx
+
+
+@pytest.fixture
+def sample(fashion):
+    return fashion[:40]
+
+
+def assert_reads_as(path, sample):
+    found = with_classes(datasets.load(str(path), "test"), sample.classes)
+
+    def pairs(it):
+        return sorted(zip(it.labels.tolist(), map(bytes, it.images), strict=True))
+
+    assert found.images.shape == sample.images.shape
+    assert pairs(found) == pairs(sample)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    "pattern", ["{}-{}-idx{}-ubyte", "{}-{}-idx{}-ubyte.gz", "{}-{}.idx{}-ubyte"]
+)
+def test_idx_whatever_the_name_says(tmp_path, fashion, sample, pattern, pack):
+    write_idx(tmp_path / "FashionMNIST/raw", "t10k", sample, pattern, pack)
+    write_idx(tmp_path / "FashionMNIST/raw", "train", fashion[50:60], pattern, pack)
+    one_file = tmp_path / "FashionMNIST/raw" / pattern.format("t10k", "images", 3)
+    for path in (tmp_path, tmp_path / "FashionMNIST", one_file):
+        assert_reads_as(path, sample)
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        lambda x, y: {"x_test": x, "y_test": y, "x_train": x[:3], "y_train": y[:3]},
+        lambda x, y: {"images": x / 255, "labels": y[:, None]},
+        lambda x, y: {"X": x.reshape(len(x), -1).astype(float), "y": np.eye(10)[y]},
+        lambda x, y: {"test_images": (x[..., None] / 255).astype(np.float16), "test_labels": y},
+        lambda x, y: {"x": np.asfortranarray(x[:, None]).astype(int), "y": y.astype(str)},
+    ],
+)
+def test_npz(tmp_path, sample, arrays):
+    np.savez(tmp_path / "set.npz", **arrays(sample.images, sample.labels))
+    assert_reads_as(tmp_path / "set.npz", sample)
+
+
+@pytest.mark.parametrize(("header", "last", "named"), list(itertools.product([0, 1], repeat=3)))
+def test_csv_layouts(tmp_path, sample, header, last, named):
+    (tmp_path / "set.csv").write_text(csv_text(sample, header=header, last=last, named=named))
+    assert_reads_as(tmp_path / "set.csv", sample)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lambda it: "\ufeff" + csv_text(it, header=False).replace("\n", "\r\n"),
+        lambda it: (
+            "sep=;\n"
+            + csv_text(it, delimiter=";", pixel=lambda v: f"{v / 255:.4f}".replace(".", ","))
+        ),
+        lambda it: csv_text(it, delimiter="\t", pixel=lambda v: f"{v / 255:e}"),
+        lambda it: "My images,,\n,,\n" + csv_text(it).replace("\n", ",,\n\n") + ",,,\n",
+        lambda it: csv_text(it, delimiter=", ", named=True, pixel='"{}"'.format),
+        lambda it: "".join(f"{at or ''},{row}\n" for at, row in enumerate(csv_text(it).split())),
+    ],
+)
+def test_csv_as_spreadsheets_save_it(tmp_path, sample, text):
+    (tmp_path / "set.csv").write_bytes(text(sample).encode())
+    assert_reads_as(tmp_path / "set.csv", sample)
+
+
+def test_folders_match_by_name_and_ignore_litter(tmp_path, fashion, sample):
+    write_folder(
+        tmp_path / "test", sample, [name.upper().replace("/", " ") for name in sample.classes]
+    )
+    write_folder(tmp_path / "train", fashion[50:60])
+    for litter in (".DS_Store", "test/BAG/._1.png", "test/BAG/Thumbs.db", "test/BAG/notes.txt"):
+        (tmp_path / litter).write_bytes(b"\0")
+    assert_reads_as(tmp_path, sample)
+    assert_reads_as(tmp_path / "test", sample)
+
+
+def test_a_class_may_be_called_train(tmp_path, sample):
+    write_folder(tmp_path, sample[sample.labels < 2], ["bus", "train"])
+    assert datasets.load(str(tmp_path), "train").classes == ["bus", "train"]
+
+
+def test_the_content_split_ignores_other_images_and_their_order(fashion):
+    _, small = fashion[:500].split_by_content()
+    _, grown = fashion[::-1].split_by_content()
+    assert set(small.keys()) == set(grown.keys()) & set(fashion[:500].keys())
+    assert 0.18 < len(grown) / len(fashion) < 0.22
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda row: row[:900], r"line 6 has \d+ values; the other rows have 785"),
+        (lambda row: row.replace(",0,", ",nan,", 1), "line 6: the pixel value NaN"),
+        (lambda row: row.replace(",0,", ",300,", 1), "line 6: the pixel value 300 is outside"),
+        (lambda row: row.replace(",0,", ",x,", 1), "line 6, column 2: 'x' is not a number"),
+        (lambda row: row[1:], "line 6 has no label"),
+        (lambda row: "12" + row[1:], "image 4: the label 12 is out of range"),
+        (lambda row: "-1" + row[1:], "image 4: the label -1"),
+        (lambda row: "Hat" + row[1:], "lacks: .'Hat'"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, sample, damage, message):
+    rows = csv_text(sample).splitlines()
+    rows[5] = damage(rows[5])
+    (tmp_path / "set.csv").write_text("\n".join(rows))
+    with pytest.raises(BadInput, match=f"set.csv.*{message}"):
+        assert_reads_as(tmp_path / "set.csv", sample)
+
+
+def test_an_ambiguous_label_column_is_not_guessed(tmp_path):
+    (tmp_path / "set.csv").write_text("1,0,9,9,0,0,9,9,0,2\n2,9,0,0,9,9,0,0,9,1\n")
+    with pytest.raises(BadInput, match="first column or the last"):
+        datasets.load(str(tmp_path / "set.csv"), "test")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        (lambda x, y: {"x": x, "y": y[1:]}, "40 images but 39 labels"),
+        (lambda x, y: {"x": x, "y": y.astype(object)}, "pickled"),
+        (lambda x, y: {"x": x / 255 - 0.5, "y": y}, "image 0: the pixel value -0.5"),
+        (lambda x, y: {"x": np.stack([x] * 3, axis=3), "y": y}, "28×28×3; expected grey"),
+        (lambda x, y: {"pictures": x}, "expected x_train"),
+    ],
+)
+def test_a_bad_archive_is_explained(tmp_path, sample, arrays, message):
+    np.savez(tmp_path / "set.npz", **arrays(sample.images, sample.labels))
+    with pytest.raises(BadInput, match=f"set.npz.*{message}"):
+        datasets.load(str(tmp_path / "set.npz"), "test")
+
+
+@given(st.data(), st.booleans())
+def test_damaged_idx_is_refused_in_little_memory_or_read_faithfully(tmp_path, data, zipped):
+    content = bytearray(idx_bytes(np.arange(60).reshape(3, 4, 5)))
+    for at in data.draw(st.lists(st.integers(0, 17), max_size=3)):
+        content[at] = data.draw(st.integers(0, 255))
+    whole = gzip.compress(content) if zipped else content
+    (tmp_path / "file").write_bytes(whole[: data.draw(st.sampled_from([None, 0, 3, 12, 30, -1]))])
+    tracemalloc.start()
+    try:
+        array = idx.read_array(tmp_path / "file")
+        assert content.endswith(struct.pack(f">{array.ndim}I", *array.shape) + array.tobytes())
+    except BadInput as error:
+        assert str(tmp_path) in str(error)
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 5e6

@@ -1,0 +1,101 @@
+import itertools
+import queue
+import time
+from collections import Counter
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from sartor.v1.classifier_pb2_grpc import ClassifierServiceStub
+from tests.harness import pixels_request, wait_for
+
+CODE = grpc.StatusCode
+
+
+def test_the_excess_is_refused_and_small_callers_still_get_in(serve, models, fashion):
+    server = serve(models / "cnn.onnx", "--max-queued-mb", 16)
+    calls = [server.stub.Classify.future(pixels_request(fashion.images)) for _ in range(6)]
+    wait_for(lambda: any(call.done() for call in calls))
+    assert len(server.stub.Classify(pixels_request(fashion.images[:1])).labels) == 1
+    assert not all(call.done() for call in calls)
+    with server.client(timeout=100) as client:  # it backs off until there is room
+        assert len(client.classify_batch(fashion.images[:5000])) == 5000
+    assert {call.code() for call in calls} == {CODE.OK, CODE.RESOURCE_EXHAUSTED}
+
+
+def test_work_is_dropped_when_its_caller_goes(serve, models, fashion):
+    server = serve(models / "cnn.onnx")
+    calls = [server.stub.Classify.future(pixels_request(fashion.images)) for _ in range(8)]
+    wait_for(lambda: server.metric("sartor_queue_bytes") > 5 * fashion.images.size)
+    for call in calls:
+        call.cancel()
+    wait_for(lambda: server.metric("sartor_queue_bytes") == 0)
+    server.stub.Classify(pixels_request(fashion.images[:2000]))
+    assert server.metric("sartor_images_total") < 50_000
+
+
+def test_idle_and_deaf_streams_starve_nobody(serve, folder, fashion):
+    server, silence = serve(folder, "--max-streams", 4), queue.Queue()
+    sent = itertools.count()
+    request = pixels_request(fashion.images[:2000], return_pictures=True)
+    deaf = ClassifierServiceStub(server.new_channel()).ClassifyStream(request for _ in sent)
+    idle = [server.stub.ClassifyStream(iter(silence.get, None)) for _ in range(20)]
+    wait_for(lambda: sum(stream.done() for stream in idle) >= 16)
+    with server.client() as client:
+        assert client.is_healthy()
+        assert len(client.classify_batch(fashion.images)) == 10_000
+    assert next(sent) < 100
+    deaf.cancel()
+    for _ in idle:
+        silence.put(None)
+
+
+@pytest.mark.parametrize(("batch", "timeout"), [(256, 1), (4000, None)])
+def test_ten_times_capacity(serve, models, fashion, repeating, long, batch, timeout):
+    if not long:
+        pytest.skip("it measures time and memory; run by `make faults`")
+    server, request = serve(models / "cnn.onnx"), pixels_request(fashion.images[:batch])
+    payload, send = (
+        request.SerializeToString(),
+        server.channel.unary_unary("/sartor.v1.ClassifierService/Classify"),
+    )
+    answered = []
+    with repeating(*[lambda: answered.append(send(payload))] * 3):
+        time.sleep(5)
+        peak = server.metric("sartor_images_total") / 5
+
+    health, delays, memory = health_pb2_grpc.HealthStub(server.new_channel()), [], []
+
+    def watch():
+        started = time.perf_counter()
+        health.Check(health_pb2.HealthCheckRequest())
+        delays.append(time.perf_counter() - started)
+        memory.append(server.megabytes())
+        time.sleep(0.05)
+
+    codes, start = [], time.monotonic()
+    with repeating(watch):
+        for number in range(int(60 * 10 * peak / batch)):
+            time.sleep(max(0, start + number * batch / (10 * peak) - time.monotonic()))
+            send.future(payload, timeout).add_done_callback(lambda call: codes.append(call.code()))
+        seconds, outcomes = time.monotonic() - start, Counter(codes)
+    useful = outcomes[CODE.OK] * batch / seconds
+    print(
+        f"\n{batch} a call for {seconds:.0f} s: peak {peak:,.0f} images/s, useful {useful:,.0f}, "
+        f"{max(memory):.0f} MB, slowest health check {1000 * max(delays):.0f} ms, {dict(outcomes)}"
+    )
+    assert seconds < 63, "the load generator fell behind"
+    assert (max(memory) < 400, max(delays) < 0.1, useful > 0.8 * peak) == (True, True, True)
+
+
+def test_a_burst_of_large_calls(serve, folder, fashion, long):
+    if not long:
+        pytest.skip("it measures memory; run by `make faults`")
+    server, payload = serve(folder), pixels_request(fashion.images[:4000]).SerializeToString()
+    channels = [server.new_channel() for _ in range(10)]
+    sends = [channel.unary_unary("/sartor.v1.ClassifierService/Classify") for channel in channels]
+    calls, memory = [send.future(payload) for send in sends * 50], []
+    wait_for(lambda: memory.append(server.megabytes()) or all(call.done() for call in calls))
+    print(f"\n500 calls of 3 MB: {max(memory):.0f} MB, {dict(Counter(it.code() for it in calls))}")
+    assert max(memory) < 400

@@ -1,0 +1,119 @@
+import queue
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import psutil
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from sartor_client import Client, SartorError
+from sartor_client.evaluation import evaluate
+from tests.harness import pixels_request, png, sartor_json, wait_for
+
+
+@pytest.fixture
+def cnn(models):
+    return models / "cnn.onnx"
+
+
+@pytest.fixture(scope="module")
+def cnn_correct(server):
+    flags = ["--target", server.target, "--model", "cnn", "--data", "fashion-mnist"]
+    return sartor_json("evaluate", *flags)["correct"]
+
+
+def evaluate_during(fault, target, streams=2):
+    """Evaluate, and strike once the first answer has come, while later batches are in flight."""
+    with Client(target, streams=streams) as client:
+        stream, faults = client.stream, [fault]
+
+        def interrupted(*arguments, **options):
+            for answers in stream(*arguments, **options):
+                if faults:
+                    faults.pop()()
+                yield answers
+
+        client.stream = interrupted
+        return evaluate(client, "", 0, "fashion-mnist", 250)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
+def test_stopping_answers_accepted_work_and_ends_streams(serve, cnn, fashion, how):
+    server, idle = serve(cnn, "--grace", 50), queue.Queue()
+    health = health_pb2_grpc.HealthStub(server.channel).Watch(health_pb2.HealthCheckRequest())
+    assert next(health).status == health_pb2.HealthCheckResponse.SERVING
+    stream = server.stub.ClassifyStream(iter(idle.get, None))
+    calls = [server.stub.Classify.future(pixels_request(fashion.images)) for _ in range(2)]
+    wait_for(lambda: server.metric("sartor_queue_bytes") == 2 * fashion.images.size)
+    with ThreadPoolExecutor() as pool:
+        upload = pool.submit(server.http, "/v1/classify", png(fashion.images[0]))
+        server.process.send_signal(how)
+        assert next(health).status == health_pb2.HealthCheckResponse.NOT_SERVING
+        assert upload.result()[0] == 200
+    assert [len(call.result().labels) for call in calls] == [10_000] * 2
+    assert stream.code() == grpc.StatusCode.UNAVAILABLE
+    idle.put(None)
+    assert server.process.wait(40) == 0
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_losing_one_of_two_servers_changes_no_count(serve, cnn, cnn_correct, how):
+    doomed, other = serve(cnn), serve(cnn)
+    run = evaluate_during(
+        lambda: doomed.process.send_signal(how), f"{doomed.target},{other.target}"
+    )
+    assert (run.outcomes.correct, len(run.outcomes)) == (cnn_correct, 10_000)
+    assert run.resent or how == signal.SIGTERM
+    assert 0 < other.metric("sartor_images_total")
+
+
+def test_killed_workers_are_replaced_and_change_no_count(serve, cnn, cnn_correct):
+    server = serve(cnn, "--workers", 2)
+    first = server.workers()
+    run = evaluate_during(first[0].kill, server.target, streams=16)
+    assert (run.outcomes.correct, run.resent > 0) == (cnn_correct, True)
+    wait_for(lambda: len(set(server.workers()) - set(first)) == 1)
+    workers = server.workers()
+    assert server.stop() == 0
+    assert not any(map(psutil.Process.is_running, workers))
+
+
+def test_a_new_worker_inherits_the_last_good_model_and_none_is_orphaned(serve, folder, fashion):
+    server = serve(folder, "--workers", 2)
+    (folder / "shop/1/model.onnx").write_bytes(b"damaged")
+    first = server.workers()
+    for worker in first:
+        worker.kill()
+    wait_for(lambda: str(server.log).count("Loaded shop") == 4)
+    with server.client() as client:
+        assert client.classify(fashion.images[0]).label == "Ankle boot"
+    workers = server.workers()
+    server.process.kill()
+    wait_for(lambda: not any(it.is_running() and it.status() != "zombie" for it in workers))
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_partial_run_is_an_error(serve, cnn, how):
+    server = serve(cnn)
+    with pytest.raises(SartorError) as failure:
+        evaluate_during(lambda: server.process.send_signal(how), server.target)
+    assert failure.value.exit_status == 3
+
+
+def test_an_evaluation_starts_again_rather_than_mix_models(
+    serve, models, cnn, tmp_path, fashion, expected
+):
+    shutil.copy(cnn, file := tmp_path / "shop.onnx")
+    server = serve(file)
+
+    def replace_server():
+        server.stop(signal.SIGKILL)
+        shutil.copy(models / "softmax.onnx", file)
+        serve(file, "--port", server.ports["port"])
+
+    run = evaluate_during(replace_server, server.target)
+    assert run.model.card.model == "softmax"
+    assert np.array_equal(run.outcomes.predicted, expected.argmax(axis=1))

@@ -1,0 +1,140 @@
+import base64
+import json
+import queue
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tritonclient.grpc as triton_grpc
+import tritonclient.http as triton_http
+from tritonclient.utils import InferenceServerException
+
+from tests.harness import png
+
+
+def tensor(module, array, datatype="UINT8", **options):
+    return [
+        module.InferInput("images", array.shape, datatype).set_data_from_numpy(array, **options)
+    ]
+
+
+def test_tritonclient_over_grpc_unary_and_streaming(server, fashion, expected):
+    with triton_grpc.InferenceServerClient(server.target) as client:
+        assert client.is_server_live() and client.is_server_ready()
+        assert client.is_model_ready("softmax", "1") and not client.is_model_ready("softmax", "2")
+        assert client.get_server_metadata().name == "sartor"
+        assert client.get_model_metadata("softmax").inputs[0].shape == [-1, 28, 28]
+        config = client.get_model_config("softmax", as_json=True)["config"]
+        assert config["output"] == [
+            {"name": "probabilities", "data_type": "TYPE_FP32", "dims": ["10"]}
+        ]
+        result = client.infer("softmax", tensor(triton_grpc, fashion.images), "1", request_id="id")
+        assert result.get_response().id == "id"
+        np.testing.assert_allclose(result.as_numpy("probabilities"), expected, atol=1e-6)
+
+        answers = queue.Queue()
+        client.start_stream(lambda result, error: answers.put(error or result))
+        client.async_stream_infer("absent", tensor(triton_grpc, fashion.images[:1]))
+        for batch in np.split(fashion.images, 10):
+            client.async_stream_infer("softmax", tensor(triton_grpc, batch))
+        assert "no model 'absent'" in str(answers.get())
+        streamed = np.concatenate([answers.get().as_numpy("probabilities") for _ in range(10)])
+        np.testing.assert_allclose(streamed, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_tritonclient_over_http(server, fashion, expected, binary):
+    with triton_http.InferenceServerClient(server.url.removeprefix("http://")) as client:
+        assert client.is_server_ready() and client.is_model_ready("softmax")
+        assert client.get_model_metadata("softmax", "1")["versions"] == ["1"]
+        assert client.get_model_config("softmax")["input"][0]["dims"] == [28, 28]
+        result = client.infer(
+            "softmax",
+            tensor(triton_http, fashion.images, binary_data=binary),
+            outputs=[triton_http.InferRequestedOutput("probabilities", binary_data=binary)],
+            request_compression_algorithm="gzip" if binary else None,
+        )
+        assert ("data" in result.get_output("probabilities")) != binary
+        np.testing.assert_allclose(result.as_numpy("probabilities"), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("module", [triton_grpc, triton_http])
+def test_files_are_taken_and_other_tensors_get_advice(server, fashion, expected, module):
+    address = server.target if module is triton_grpc else server.url.removeprefix("http://")
+    files = np.array([png(image) for image in fashion.images[:3]], object)
+    with module.InferenceServerClient(address) as client:
+        result = client.infer("softmax", tensor(module, files, "BYTES"))
+        np.testing.assert_allclose(result.as_numpy("probabilities"), expected[:3], atol=1e-6)
+        for wrong in (
+            tensor(module, fashion.images[:1].astype(np.float32), "FP32"),
+            tensor(module, fashion.images[:1, None]),
+        ):
+            with pytest.raises(InferenceServerException, match=r"as UINT8 \[N, 28, 28\]"):
+                client.infer("softmax", wrong)
+
+
+def test_typed_contents_get_typed_answers(server, fashion, expected):
+    request = triton_grpc.service_pb2.ModelInferRequest(model_name="softmax")
+    contents = request.inputs.add(name="images", datatype="UINT8", shape=[2, 28, 28]).contents
+    contents.uint_contents.extend(fashion.images[:2].ravel().tolist())
+    response = triton_grpc.service_pb2_grpc.GRPCInferenceServiceStub(server.channel).ModelInfer(
+        request
+    )
+    np.testing.assert_allclose(
+        response.outputs[0].contents.fp32_contents, expected[:2].ravel(), atol=1e-6
+    )
+
+
+def test_nested_json_and_base64_files(server, fashion, expected):
+    def infer(datatype, shape, data):
+        inputs = [{"name": "images", "datatype": datatype, "shape": shape, "data": data}]
+        return json.loads(
+            server.http("/v2/models/softmax/infer", json.dumps({"inputs": inputs}).encode())[1]
+        )
+
+    image = fashion.images[:1]
+    for answer in (
+        infer("UINT8", [1, 28, 28], image.tolist()),
+        infer("UINT8", [1, 28, 28], image.reshape(1, -1).tolist()),
+        infer("BYTES", [1], [base64.b64encode(png(image[0])).decode()]),
+    ):
+        np.testing.assert_allclose(answer["outputs"][0]["data"], expected[0], atol=1e-6)
+    assert "whole numbers" in infer("UINT8", [1, 28, 28], (image / 255).tolist())["error"]
+    assert "shape" in infer("UINT8", [1, 28, 28], image.reshape(1, 14, 56).tolist())["error"]
+
+
+KSERVE = """
+import asyncio, sys, numpy, kserve
+from sartor_core import datasets
+
+async def main(target, url, out):
+    answers = []
+    for batch in numpy.split(datasets.load("fashion-mnist", "test").images, 4):
+        tensor = kserve.InferInput("images", list(batch.shape), "UINT8")
+        tensor.set_data_from_numpy(batch)
+        request = kserve.InferRequest("softmax", [tensor])
+        if len(answers) % 2:
+            response = await kserve.InferenceGRPCClient(target).infer(request)
+        else:
+            rest = kserve.InferenceRESTClient(kserve.RESTConfig(protocol="v2"))
+            response = await rest.infer(url, request, "softmax")
+        answers.append(response.outputs[0].as_numpy())
+    numpy.save(out, numpy.concatenate(answers))
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+def test_kserves_client(server, expected, tmp_path):
+    # KServe and tritonclient cannot share a process: both define the package `inference`.
+    out = tmp_path / "answers.npy"
+    subprocess.run([sys.executable, "-c", KSERVE, server.target, server.url, out], check=True)
+    np.testing.assert_allclose(np.load(out), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "order", ["sartor_client, tritonclient.grpc", "tritonclient.grpc, sartor_client"]
+)
+def test_the_sdk_imports_beside_tritonclient(order):
+    assert subprocess.run([sys.executable, "-c", f"import {order}"]).returncode == 0

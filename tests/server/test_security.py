@@ -1,0 +1,95 @@
+import ssl
+import urllib.request
+
+import grpc
+import pytest
+import trustme
+
+from sartor.inference import inference_pb2
+from sartor.v1 import classifier_pb2
+from sartor_client import Client, Tls, Unauthenticated, Unavailable
+from tests.harness import sartor
+
+TOKEN = "correct-horse"
+METHODS = [
+    f"/{service.full_name.removeprefix('sartor.') if module is inference_pb2 else service.full_name}/{method.name}"
+    for module in (classifier_pb2, inference_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+    if method.name not in ("ServerLive", "ServerReady")
+] + ["/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"]
+GETS = ["/metrics", "/v1/models", "/v2", "/v2/models/shop", "/v2/models/shop/config", "/else"]
+POSTS = ["/v1/classify", "/v2/models/shop/infer", "/v2/models/shop/versions/1/infer"]
+
+
+def test_only_health_and_the_page_need_no_token(serve, folder, fashion, tmp_path):
+    server = serve(folder, env={"SARTOR_TOKEN": TOKEN})
+    for offered in ("", f"Bearer {TOKEN}x", "Bearer ", TOKEN, f"Basic {TOKEN}"):
+        for method in METHODS:
+            with pytest.raises(grpc.RpcError) as refusal:
+                server.channel.unary_unary(method)(
+                    b"", metadata=[("authorization", offered.strip())]
+                )
+            assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED, method
+        for path in GETS + POSTS:
+            body = b"{}" if path in POSTS else None
+            assert server.http(path, body, {"Authorization": offered})[0] == 401, path
+    for path in ("/", "/page.js", "/v2/health/live", "/v2/health/ready"):
+        assert server.http(path)[0] == 200
+    assert server.http("/metrics", headers={"Authorization": f"Bearer {TOKEN}"})[0] == 200
+
+    with server.client() as client:
+        assert client.is_healthy()
+        with pytest.raises(Unauthenticated):
+            list(client.stream([fashion.images[:2]]))
+    (tmp_path / "token").write_text(f"\ufeff{TOKEN}\r\n")
+    sartor("evaluate", "--target", server.target, "--token-file", tmp_path / "token")
+    assert TOKEN not in str(server.log)
+
+
+@pytest.fixture
+def pems(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    for name in ("localhost", "client"):
+        issued = authority.issue_cert(name)
+        issued.cert_chain_pems[0].write_to_path(tmp_path / f"{name}.pem")
+        issued.private_key_pem.write_to_path(tmp_path / f"{name}.key")
+    return tmp_path
+
+
+def test_mutual_tls_on_both_ports_with_a_plain_probe(serve, folder, fashion, pems):
+    identity = ["--tls-cert", pems / "localhost.pem", "--tls-key", pems / "localhost.key"]
+    server = serve(folder, *identity, "--tls-client-ca", pems / "ca.pem", "--probe-port", 0)
+    target, own = f"localhost:{server.ports['port']}", (pems / "client.pem", pems / "client.key")
+    with Client(target, tls=Tls(pems / "ca.pem", *own)) as client:
+        assert len(client.classify_batch(fashion.images)) == 10_000
+    for tls in (None, Tls(pems / "ca.pem"), Tls(None, *own)):
+        with Client(target, tls=tls) as client, pytest.raises(Unavailable):
+            client.models()
+    with Client(f"127.0.0.1:{server.ports['probe_port']}") as probe:
+        assert probe.is_healthy()
+        with pytest.raises(Unavailable, match="not a Sartor server"):
+            probe.models()
+
+    url = f"https://localhost:{server.ports['http_port']}/v1/models"
+    context = ssl.create_default_context(cafile=pems / "ca.pem")
+    with pytest.raises(OSError):
+        urllib.request.urlopen(url, context=context)
+    context.load_cert_chain(*own)
+    assert urllib.request.urlopen(url, context=context).status == 200
+
+
+def test_half_a_configuration_is_an_error(folder, pems):
+    command = ["serve", folder, "--port", 0, "--http-port", 0]
+    assert "both" in sartor(*command, "--tls-cert", pems / "localhost.pem", status=2).stderr
+    assert (
+        "need --tls-cert" in sartor(*command, "--tls-client-ca", pems / "ca.pem", status=2).stderr
+    )
+    assert "must hold a token" in sartor(*command, env={"SARTOR_TOKEN": " "}, status=2).stderr
+
+
+def test_another_sites_page_is_refused(server):
+    assert server.http("/v1/models", headers={"Origin": server.url})[0] == 200
+    assert server.http("/v1/models", headers={"Origin": "https://other.example"})[0] == 403
+    assert server.http("/v1/models", headers={"Host": "other.example:8000"})[0] == 403
