@@ -1,0 +1,83 @@
+"""Servers as processes: pinned to one core, timed to readiness, measured and stopped."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+WORK = Path(__file__).with_name(".work")
+SARTOR = [sys.executable, "-m", "sartor_cli"]
+SERVER_CORE, CLIENT_CORE, *_ = sorted(os.sched_getaffinity(0))
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as trial:
+        return trial.getsockname()[1]
+
+
+class Server:
+    """`{grpc}` and `{http}` in the command and environment stand for free ports."""
+
+    def __init__(self, name: str, command: list, ready_path: str, env: dict | None = None) -> None:
+        self.name, self.grpc_port, self.http_port = name, free_port(), free_port()
+        self.target, self.url = f"127.0.0.1:{self.grpc_port}", f"http://127.0.0.1:{self.http_port}"
+
+        def filled(text: object) -> str:
+            return str(text).format(grpc=self.grpc_port, http=self.http_port)
+
+        WORK.mkdir(exist_ok=True)
+        self.log = WORK / f"{name}.log"
+        started = time.perf_counter()
+        with self.log.open("w") as log:
+            self.process = psutil.Popen(
+                ["taskset", "-c", str(SERVER_CORE), *map(filled, command)],
+                env=os.environ | {key: filled(value) for key, value in (env or {}).items()},
+                cwd=WORK,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        while not self._answers(ready_path):
+            if self.process.poll() is not None or time.perf_counter() > started + 120:
+                self.stop()
+                raise RuntimeError(f"{name} did not start; see {self.log}")
+            time.sleep(0.005)
+        self.seconds_to_ready = time.perf_counter() - started
+
+    def _answers(self, path: str) -> bool:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.http_port), 5) as link:
+            link.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+            return not path or b" 200 " in link.recv(64)
+        return False
+
+    def _family(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children(recursive=True)]
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in self._family())
+
+    def megabytes(self) -> float:
+        return sum(process.memory_info().rss for process in self._family()) / 1e6
+
+    def stop(self) -> None:
+        for how, patience in [(signal.SIGTERM, 5), (signal.SIGKILL, 5)]:
+            with suppress(ProcessLookupError, psutil.TimeoutExpired):
+                os.killpg(self.process.pid, how)
+                self.process.wait(patience)
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+def sartor(model: Path, *flags: object, ready_path: str = "/v2/health/ready") -> Server:
+    ports = ["--port", "{grpc}", "--http-port", "{http}"]
+    return Server("Sartor", [*SARTOR, "serve", model, *ports, *flags], ready_path)
