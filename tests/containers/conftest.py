@@ -77,6 +77,7 @@ def data_folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.fixture(scope="module")
 def stack(engine: Engine, data_folder: Path) -> Iterator[Stack]:
     """Each module starts as a fresh clone does, with no container and no volume."""
-    stack = Stack(engine, {"FASHION_MNIST": str(data_folder)})
-    yield stack
-    stack.compose("--profile", "*", "down", "--volumes", "--remove-orphans")
+    yield Stack(engine, {"FASHION_MNIST": str(data_folder)})
+    # Compose removes only the volumes in use, and the folder takes the place of one.
+    Stack(engine, {"FASHION_MNIST": ""}).compose("--profile", "*", "down", "--volumes")
+    assert TAG not in engine.docker("volume", "ls")
