@@ -13,8 +13,9 @@ cv2.setNumThreads(0)  # callers convert files in parallel, and OpenCV's pool wou
 
 _SOLID_FILL = 0.9  # data sets that leave a wider margin hold strokes: digits, letters, signs
 _PEN, _HAIRLINE = 0.12, 0.05  # the least stroke width, over the subject's span, in those and others
-_CLOTH, _DETAIL = 0.6, 0.11  # a silhouette's brightness, and the spread of its shading
-_DIMMEST_BODY = 0.5
+_CLOTH = 0.6  # a silhouette's brightness
+_DETAIL, _MUTED = 0.11, 0.025  # the spread of its shading
+_DIMMEST_BODY = 0.5  # of the strongest contrast
 _FLAT = 16  # levels: a subject's shading is not amplified beyond this spread, which would be noise
 _SHARPENING = 0.4
 
@@ -26,27 +27,42 @@ def frame_subject(picture: Picture, form: ImageForm) -> Pixels:
 
 def _subject(picture: Picture, strokes: bool) -> Floats:
     """Light on black and tightly cropped, by the simplest method that fits the picture."""
-    grey, alpha = picture.grey, picture.cutout
+    grey, alpha, rgb = picture.grey, picture.cutout, np.asarray(picture.image.convert("RGB"))
     if alpha is not None and not strokes and masks.border(alpha).mean() < 128:
         return _shaded(grey, masks.main_parts(masks.above(alpha, alpha.max() // 2), 0.02))
-    if ground := plain.plain_ground(grey):
-        return _on_plain_ground(*plain.inner_picture(grey, ground) or (grey, ground), strokes)
-    if strokes and (ground := plain.plain_ground(paper := plain.levelled(grey))):
-        return _on_plain_ground(paper, ground, strokes)
-    return _shaded(grey, scene.silhouette(np.asarray(picture.image.convert("RGB"))))
+    ground = plain.plain_ground(grey)
+    if strokes and ground is None:
+        paper = plain.levelled(grey)
+        if ground := plain.plain_ground(paper):
+            grey = paper
+    if ground is None:
+        return _shaded(grey, scene.silhouette(rgb))
+    grey, ground = plain.inner_picture(grey, ground) or (grey, ground)
+    if strokes:
+        return _inked(*plain.ink(grey, ground), ground, _PEN)
+    return _on_plain_ground(grey, ground, coloured=bool(np.ptp(rgb[::8, ::8], axis=2).max() > 48))
 
 
-def _on_plain_ground(grey: Pixels, ground: plain.Ground, strokes: bool) -> Floats:
+def _on_plain_ground(grey: Pixels, ground: plain.Ground, coloured: bool) -> Floats:
     contrast, clear = plain.ink(grey, ground)
-    if not strokes and (whole := plain.pale_silhouette(contrast, clear, ground)) is not None:
+    if (whole := plain.pale_silhouette(contrast, clear, ground)) is not None:
         return _shaded(grey, whole)
+    ink = _inked(contrast, clear, ground, _HAIRLINE)
+    body = np.median(contrast[clear > 0]) / contrast.max()
+    if body >= _DIMMEST_BODY:
+        return ink
+    # A light garment, which its own dark print or sleeves would outshine.
+    if coloured:  # a change of hue turns into shading that the cloth does not have
+        cloth = clear | masks.above(contrast, 4 * ground.noise)
+        return _shaded(grey, masks.main_parts(cloth, 0.02), _MUTED)
+    return np.asarray(ink ** max(0.35, np.log(_DIMMEST_BODY) / np.log(body)), np.float32)
+
+
+def _inked(contrast: Pixels, clear: Pixels, ground: plain.Ground, least_stroke: float) -> Floats:
+    """The contrast with the ground, from 0 to 1."""
     box = _bounds(clear)
     ink = contrast[box].clip(min=ground.noise) - ground.noise
-    drawn = _thickened(ink, clear[box], _PEN if strokes else _HAIRLINE) / np.float32(ink.max())
-    # Brighten a light garment, which its own dark print would otherwise outshine.
-    body = np.median(ink[clear[box] > 0]) / ink.max()
-    gamma = 1 if body >= _DIMMEST_BODY else max(0.35, np.log(_DIMMEST_BODY) / np.log(body))
-    return np.asarray(drawn**gamma, np.float32)
+    return np.asarray(_thickened(ink, clear[box], least_stroke) / ink.max(), np.float32)
 
 
 def _thickened(ink: Pixels, mask: Pixels, least: float) -> Pixels:
@@ -57,12 +73,12 @@ def _thickened(ink: Pixels, mask: Pixels, least: float) -> Pixels:
     return ink if radius < 1 else masks.grown(np.pad(ink, radius), radius)
 
 
-def _shaded(grey: Pixels, mask: Pixels) -> Floats:
+def _shaded(grey: Pixels, mask: Pixels, strength: float = _DETAIL) -> Floats:
     """A bright silhouette with its folds and prints in negative, whatever its own colour."""
     box = _bounds(mask)
     shades, inside = grey[box].astype(np.float32), mask[box] > 0
     detail = (np.median(shades[inside]) - shades) / max(shades[inside].std(), _FLAT)
-    return np.asarray((_CLOTH + _DETAIL * detail).clip(0.15, 1) * inside, np.float32)
+    return np.asarray((_CLOTH + strength * detail).clip(0.15, 1) * inside, np.float32)
 
 
 def _bounds(mask: Pixels) -> masks.Box:
