@@ -1,6 +1,7 @@
 """The contests' results, as a table and a chart for the docs."""
 
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,12 +68,16 @@ def markdown(lines: list[Line], limit: float, rounds: int, seconds: float) -> st
         "Its CPU",
         "Its best settings",
     ]
-    rows = [header, ["---", "--:", "---", "--:", "--:", *["---"] * 4], *map(_cells, lines)]
     note = f"Medians of {rounds} alternating runs of {seconds:g} s. "
     note += f"A bare loopback socket carried {limit:,.0f} images a second"
     streamed = [line.ours.value for line in lines if line.row.work == "ClassifyStream"]
     note += f"; ClassifyStream reached {streamed[0] / limit:.0%} of that." if streamed else "."
-    return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", note])
+    return "\n".join([table(header, "<><>><<<<", map(_cells, lines)), "", note])
+
+
+def table(header: list[str], align: str, rows: Iterable[Sequence[str]]) -> str:
+    rule = [{"<": "---", ">": "--:"}[side] for side in align]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
 
 
 def replace_block(page: Path, name: str, text: str) -> None:

@@ -1,0 +1,51 @@
+"""The docs' blocks that are marked `run` are run, in order, against a real server."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sartor_server import discovery
+from tests.harness import ROOT, png, wait_for
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|python) run\n(.*?)^```", re.DOTALL | re.MULTILINE)
+RUNNERS = {"sh": ["bash", "-e", "-o", "pipefail", "-c"], "python": [sys.executable, "-c"]}
+
+
+@pytest.mark.parametrize(
+    "page", [it for it in PAGES if BLOCK.search(it.read_text())], ids=lambda it: it.name
+)
+def test_examples(page, serve, folder, fashion):
+    server = serve(folder)
+    (folder.parent / "boot.png").write_bytes(png(fashion.images[0]))
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    env |= {
+        f"SARTOR_{it}_TARGET": server.target for it in ("CLASSIFY", "COMPARE", "EVALUATE", "MODELS")
+    }
+    for language, code in BLOCK.findall(page.read_text()):
+        if code.startswith("grpcurl") and not shutil.which("grpcurl"):
+            continue
+        code = code.replace("127.0.0.1:50051", server.target).replace(
+            "http://127.0.0.1:8000", server.url
+        )
+        assert (
+            subprocess.run([*RUNNERS[language], code], cwd=folder.parent, env=env).returncode == 0
+        ), code
+        wait_for(lambda: server.versions() == sorted(discovery.find(folder)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda it: it.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings
+            ]
