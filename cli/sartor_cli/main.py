@@ -63,4 +63,5 @@ def sartor() -> None:
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures reach us as exceptions
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads only slow the start
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # on a busy machine, spinning stalls torch
     sartor(prog_name="sartor")

@@ -55,7 +55,7 @@ def encode(batch: Batch, ask: Ask) -> Request:
 
 
 def decode(message: bytes, request: Request, seconds: float) -> Predictions:
-    rest, large = wire.detach(message, _PACKED)
+    rest, large = wire.detach(message, _PACKED, unless_under=0)
     response = _Response.FromString(rest)
     if response.HasField("error"):
         raise error_for(response.error.code, response.error.message)

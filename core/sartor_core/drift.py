@@ -1,6 +1,5 @@
 """Summary statistics of images, by which a change in a model's input shows."""
 
-
 from sartor_core.arrays import Pixels
 
 

@@ -6,6 +6,7 @@ travel as buffers, and the library handles the rest of each message.
 """
 
 from collections.abc import Container, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -21,7 +22,7 @@ _FIELDS_SCANNED = 64  # past this, a message of tiny fields is the library's to 
 
 def field(number: int, content: Buffer) -> tuple[bytes, Buffer]:
     """A field as two pieces to join. Appended to a serialised message, it becomes part of it."""
-    return _varint(number << 3 | _DELIMITED) + _varint(len(content)), content
+    return _prefix(number, len(content)), content
 
 
 def raw(array: NDArray[Any]) -> memoryview:
@@ -50,11 +51,16 @@ def fields(message: Buffer) -> Iterator[tuple[int, int, memoryview | None]]:
         yield tag >> 3, at, content
 
 
-def detach(message: bytes, numbers: Container[int]) -> tuple[bytes, dict[int, memoryview]]:
+def detach(
+    message: bytes, numbers: Container[int], unless_under: int = 32 * 1024
+) -> tuple[bytes, dict[int, memoryview]]:
     """Split a message into views of the given fields and a message that holds the rest.
 
-    Only a field's first occurrence is taken, so callers also look in the rest.
+    Only a field's first occurrence is taken, so callers also look in the rest. A small message is
+    left whole, since copying it costs less than scanning it.
     """
+    if len(message) < unless_under:
+        return message, {}
     rest, taken, start = [], {}, 0
     for number, end, content in islice(fields(message), _FIELDS_SCANNED):
         if content is not None and number in numbers and number not in taken:
@@ -64,6 +70,11 @@ def detach(message: bytes, numbers: Container[int]) -> tuple[bytes, dict[int, me
         start = end
     rest.append(message[start:])
     return b"".join(rest), taken
+
+
+@lru_cache(maxsize=1024)
+def _prefix(number: int, length: int) -> bytes:
+    return _varint(number << 3 | _DELIMITED) + _varint(length)
 
 
 def _varint(value: int) -> bytes:

@@ -1,6 +1,7 @@
 """Bounds on the calls and bytes that the server holds at once."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ Message = TypeVar("Message")
 
 _SMALL = 16 * 1024  # bytes; the cap on calls bounds these, so large requests cannot shut them out
 _READERS = 16
-_SLOW_READ = 0.5  # seconds
+_SLOW_READ = 0.25  # seconds
 
 
 class Admission:
@@ -21,7 +22,8 @@ class Admission:
         self._max_bytes = settings.max_queued_mb * MIB
         self.calls = 0
         self.bytes = 0
-        self._readers = asyncio.Semaphore(_READERS)
+        self._turns = asyncio.Semaphore(_READERS)
+        self._readers: dict[object, float] = {}
 
     def enter(self) -> None:
         """Count a call before its message is read, while refusing it still costs no memory."""
@@ -43,17 +45,17 @@ class Admission:
 
     async def read(self, receive: Callable[[], Awaitable[Message]]) -> Message:
         """gRPC tells a message's size only once it holds it, so few are read at a time."""
-        await self._readers.acquire()
-        turn = [self._readers]
-
-        def give_up_turn() -> None:
-            if turn:
-                turn.pop().release()
-
-        # A slow sender reads on without its turn, so that it cannot hold up the others.
-        timer = asyncio.get_running_loop().call_later(_SLOW_READ, give_up_turn)
+        await self._turns.acquire()
+        self._readers[receive] = time.monotonic()
         try:
             return await receive()
         finally:
-            timer.cancel()
-            give_up_turn()
+            if self._readers.pop(receive, None):
+                self._turns.release()
+
+    def excuse_slow_readers(self) -> None:
+        """A slow sender reads on without its turn, so that it cannot hold up the others."""
+        cutoff = time.monotonic() - _SLOW_READ
+        for receive in [it for it, since in self._readers.items() if since < cutoff]:
+            del self._readers[receive]
+            self._turns.release()

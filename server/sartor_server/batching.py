@@ -11,33 +11,17 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Integers, Pixels
+from sartor_core.arrays import Floats, Pixels
 from sartor_core.errors import Overloaded
 from sartor_server.loading import Model
+from sartor_server.scores import Scores
 
-_INLINE_SECONDS = 0.002
+_INLINE_SECONDS = 0.003
 _SLICE_SECONDS = 0.02
 _WORTH_SHARING = 64  # images; for more, joining them costs more than a run of their own
-
-
-class Scores(NamedTuple):
-    probabilities: Floats  # [N, C]
-    label_ids: Integers  # [N]
-    confidences: Floats  # [N]
-
-    @staticmethod
-    def of(probabilities: Floats) -> "Scores":
-        label_ids = probabilities.argmax(axis=1)
-        row_starts = np.arange(0, probabilities.size, probabilities.shape[1])
-        return Scores(probabilities, label_ids, probabilities.take(row_starts + label_ids))
-
-    def part(self, start: int, stop: int) -> "Scores":
-        probabilities, label_ids, confidences = self
-        return Scores(probabilities[start:stop], label_ids[start:stop], confidences[start:stop])
 
 
 @dataclass(order=True)
@@ -62,12 +46,14 @@ class Batcher:
         self._thread = ThreadPoolExecutor(1, "model")
         self._slowdown = 1.0  # how much longer runs take now than when the model was warmed
 
-    async def run(self, model: Model, images: Pixels, time_left: float | None) -> Scores:
+    async def run(
+        self, model: Model, images: Pixels, time_left: float | None, alone: bool
+    ) -> Scores:
         """Cancelling this drops whatever part of the work has not begun."""
         seconds = len(images) * model.seconds_per_image
         if self._gathered_seconds + seconds > _INLINE_SECONDS:
             return await self._enqueue(model, images, seconds, time_left)
-        if len(images) >= _WORTH_SHARING:
+        if alone or len(images) >= _WORTH_SHARING:
             return self._scored(model, images, model.run(images))
         if not self._gathered:
             self._loop.call_soon(self._run_gathered)
@@ -77,7 +63,7 @@ class Batcher:
         return await answer
 
     def _scored(self, model: Model, images: Pixels, probabilities: Floats) -> Scores:
-        scores = Scores.of(probabilities)
+        scores = Scores(probabilities)
         self._on_run(model, images, scores)
         return scores
 
@@ -86,14 +72,15 @@ class Batcher:
         for model, requests in gathered.items():
             try:
                 together = _joined([images for images, _ in requests])
-                scores, stop = self._scored(model, together, model.run(together)), 0
+                self._scored(model, together, probabilities := model.run(together))
             except Exception as error:
                 _fail([answer for _, answer in requests], error)
                 continue
+            stop = 0
             for images, answer in requests:
                 start, stop = stop, stop + len(images)
                 if not answer.done():
-                    answer.set_result(scores.part(start, stop))
+                    answer.set_result(Scores(probabilities[start:stop]))
 
     async def _enqueue(
         self, model: Model, images: Pixels, seconds: float, time_left: float | None
@@ -130,7 +117,7 @@ class Batcher:
                 own, probabilities = np.split(probabilities, [len(images)])
                 job.finished.append(own)
                 if not len(job.remaining) and not job.answer.done():
-                    job.answer.set_result(Scores.of(np.concatenate(job.finished)))
+                    job.answer.set_result(Scores(np.concatenate(job.finished)))
 
     def _next_slice(self) -> list[tuple[_Job, Pixels]]:
         """Images from the most urgent jobs, as long as they are for one model."""

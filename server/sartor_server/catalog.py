@@ -4,12 +4,12 @@ import logging
 import time
 from collections.abc import Iterator
 
+from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadModel, ModelChanged, ModelNotFound, SartorError, Unavailable
 from sartor_core.files import read_at_most
 from sartor_core.limits import MAX_MODEL_BYTES
 from sartor_core.text import quoted
 from sartor_server import discovery, loading, metrics
-from sartor_server.cpus import usable_cpus
 from sartor_server.discovery import Slot, Source
 from sartor_server.handover import Handover
 from sartor_server.loading import Model

@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
+from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput
 from sartor_core.terminal import DATA_HELP, IN_FILE, SHARE, json_flag, print_json
 from sartor_core.token import read_token
 from sartor_server import logs
-from sartor_server.cpus import usable_cpus
 from sartor_server.ports import with_free_ports
 from sartor_server.settings import Gate, Settings
 

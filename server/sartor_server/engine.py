@@ -14,10 +14,11 @@ from sartor_core.limits import MAX_FILE_BYTES, MAX_FILES_PER_REQUEST, MAX_IMAGES
 from sartor_core.text import dimensions
 from sartor_core.wire import Buffer
 from sartor_server.admission import Admission
-from sartor_server.batching import Batcher, Scores
+from sartor_server.batching import Batcher
 from sartor_server.catalog import Catalog
 from sartor_server.loading import Model
 from sartor_server.monitor import Monitor
+from sartor_server.scores import Scores
 
 _DECODERS = 2  # so that one huge file does not hold up all other photos
 _DECODING_TURN = 0.02  # seconds
@@ -43,7 +44,8 @@ class Engine:
         images = _validated(model, pixels, shape)
         self.admission.hold(images.size)
         try:
-            return Answer(await self._batcher.run(model, images, time_left), images, {})
+            alone = self.admission.calls == 1
+            return Answer(await self._batcher.run(model, images, time_left, alone), images, {})
         finally:
             self.admission.release(images.size)
 
@@ -60,10 +62,10 @@ class Engine:
 
         probabilities = np.zeros((len(files), len(model.card.labels)), np.float32)
         if usable := [at for at in range(len(files)) if at not in failures]:
-            scores = await self._batcher.run(model, pictures[usable], time_left)
+            scores = await self._batcher.run(model, pictures[usable], time_left, alone=False)
             probabilities[usable] = scores.probabilities
-        scores = Scores.of(probabilities)
-        scores.label_ids[list(failures)] = -1
+        scores = Scores(probabilities)
+        scores.best()[0][list(failures)] = -1
         return Answer(scores, pictures, failures)
 
     async def _decode(

@@ -43,7 +43,7 @@ async def _classify(engine: Engine, message: bytes, find: Find, time_left: float
 
 
 def _response(request: pb.ClassifyRequest, model: Model, answer: Answer) -> bytes:
-    probabilities, label_ids, confidences = answer.scores
+    probabilities, (label_ids, confidences) = answer.scores.probabilities, answer.scores.best()
     response, classes = _Response(id=request.id, model=_reference(model)), model.card.labels
     if not request.omit_labels:
         response.labels.extend([classes[at] if at >= 0 else "" for at in label_ids.tolist()])

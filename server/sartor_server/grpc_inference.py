@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
@@ -59,23 +59,31 @@ async def _infer(engine: Engine, message: bytes, find: Find, time_left: float | 
     request = pb.ModelInferRequest.FromString(rest)
     raws: list[wire.Buffer] = [*large.values(), *request.raw_input_contents[:2]]
     model = find(request.model_name, inference.version_number(request.model_version), "")
-    inference.check_input_count(model, len(raws) if len(raws) > 1 else len(request.inputs))
+    size = model.card.size
+    inference.check_input_count(size, len(raws) if len(raws) > 1 else len(request.inputs))
     tensor = request.inputs[0]
-    inference.check_input(model, tensor.name, tensor.datatype, tensor.shape)
+    shape = tensor.shape[:9]
+    inference.check_input(size, tensor.name, tensor.datatype, shape)
     for wanted in request.outputs:
         inference.check_output(wanted.name, wanted.parameters)
 
     data = _data(tensor, raws[0] if raws else None)
-    probabilities = await inference.infer(engine, model, tensor.shape, data, time_left)
+    probabilities = await inference.infer(engine, model, shape, data, time_left)
 
-    response = pb.ModelInferResponse(
-        model_name=model.name, model_version=str(model.version), id=request.id
-    )
-    output = response.outputs.add(name=OUTPUT, datatype="FP32", shape=probabilities.shape)
+    head = _response_head(model.name, model.version, probabilities.shape)
     if raws:  # a client reads the form that it writes
-        raw_output = wire.field(_RAW_OUTPUT, wire.raw(probabilities))
-        return b"".join([response.SerializeToString(), *raw_output])
-    output.contents.fp32_contents.extend(probabilities.ravel().tolist())
+        echo = wire.field(pb.ModelInferResponse.ID_FIELD_NUMBER, request.id.encode())
+        return b"".join([head, *echo, *wire.field(_RAW_OUTPUT, wire.raw(probabilities))])
+    response = pb.ModelInferResponse.FromString(head)
+    response.id = request.id
+    response.outputs[0].contents.fp32_contents.extend(probabilities.ravel().tolist())
+    return response.SerializeToString()
+
+
+@lru_cache(maxsize=256)
+def _response_head(name: str, version: int, shape: tuple[int, ...]) -> bytes:
+    response = pb.ModelInferResponse(model_name=name, model_version=str(version))
+    response.outputs.add(name=OUTPUT, datatype="FP32", shape=shape)
     return response.SerializeToString()
 
 

@@ -1,79 +1,87 @@
 """Plain HTTP for curl and the web page: image files in, labels out."""
 
+import asyncio
 import base64
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from aiohttp import BodyPartReader, MultipartReader, StreamReader, web
-from aiohttp.http import HttpProcessingError
-
 from sartor_core.errors import BadInput, BlankImage, TooLarge
-from sartor_core.limits import MAX_FILES_PER_REQUEST, MAX_MESSAGE_BYTES
+from sartor_core.limits import MAX_FILES_PER_REQUEST
 from sartor_server import inference
 from sartor_server.engine import Answer, Engine
-from sartor_server.http_calls import Routes, json_response, read_body
+from sartor_server.http_calls import Call, Route, json_response
+from sartor_server.http_connection import Response
 from sartor_server.loading import Model
 
 
-def routes(engine: Engine, guard: Routes) -> list[web.RouteDef]:
+def routes(engine: Engine) -> list[Route]:
     return [
-        web.post("/v1/classify", guard.guarded("v1/classify", partial(_classify, engine))),
-        web.get("/v1/models", guard.guarded("v1/models", partial(_models, engine))),
+        Route("v1/classify", "POST /v1/classify", partial(_classify, engine)),
+        Route("v1/models", "GET /v1/models", partial(_models, engine)),
     ]
 
 
-async def _classify(engine: Engine, request: web.Request) -> web.Response:
-    query = request.query
+async def _classify(engine: Engine, call: Call) -> Response:
+    query, content_type = call.arguments, call.headers.get(b"content-type", b"")
     version = inference.version_number(query.get("version", ""))
     model = engine.catalog.find(query.get("model", ""), version, query.get("digest", ""))
-    body = await read_body(request, engine.admission)
-    if request.content_type == "multipart/form-data":
-        files = await _parts(request, body)
+    if content_type.startswith(b"multipart/form-data"):
+        files = await asyncio.to_thread(_form_files, content_type, call.body)
     else:
-        files = [body] if body else []
+        files = [call.body] if call.body else []
 
     answer = await engine.classify_files(model, files)
     if len(files) == 1 and answer.failures:
-        raise answer.failures[0]
+        raise answer.failures.pop(0)
     wants_pictures = query.get("pictures") in ("1", "true")
     predictions = [_prediction(model, answer, at, wants_pictures) for at in range(len(files))]
     return json_response(_identity(model) | {"predictions": predictions})
 
 
-async def _parts(request: web.Request, body: bytes) -> list[bytes]:
-    """Parse a form that has been read already, under the same limits as any other body."""
-    content, files = StreamReader(request.protocol, MAX_MESSAGE_BYTES), list[bytes]()
-    content.feed_data(body)
-    content.feed_eof()
+def _form_files(content_type: bytes, body: bytes) -> list[bytes]:
+    from python_multipart.multipart import MultipartParser, parse_options_header
+
+    parts: list[list[bytes]] = []
+    ended = []
+
+    def begin_part() -> None:
+        if len(parts) == MAX_FILES_PER_REQUEST:
+            raise TooLarge(f"the form has more than {MAX_FILES_PER_REQUEST} files; split it")
+        parts.append([])
+
     try:
-        async for part in MultipartReader(request.headers, content):
-            if not isinstance(part, BodyPartReader) or not (part.filename or part.name == "image"):
-                raise BadInput("send each file as -F image=@FILE, and options in the query string")
-            if len(files) == MAX_FILES_PER_REQUEST:
-                raise TooLarge(f"the form has more than {MAX_FILES_PER_REQUEST} files; split it")
-            files.append(bytes(await part.read()))
-    except (ValueError, AssertionError, RuntimeError, HttpProcessingError) as error:
+        MultipartParser(
+            parse_options_header(content_type)[1][b"boundary"],
+            {
+                "on_part_begin": begin_part,
+                "on_part_data": lambda data, start, end: parts[-1].append(data[start:end]),
+                "on_end": lambda: ended.append(True),
+            },
+        ).write(body)
+    except (ValueError, KeyError) as error:
         raise BadInput("the multipart form is malformed") from error
-    return files
+    if not ended:
+        raise BadInput("the multipart form is cut short")
+    return [b"".join(part) for part in parts]
 
 
 def _prediction(model: Model, answer: Answer, at: int, with_picture: bool) -> dict[str, Any]:
     if error := answer.failures.get(at):
         return {"error": str(error), "blank": isinstance(error, BlankImage)}
-    probabilities, label_ids, confidences = answer.scores
+    label_ids, confidences = answer.scores.best()
     prediction = {
         "label": model.card.labels[label_ids[at]],
         "label_id": label_ids[at],
         "confidence": confidences[at],
-        "probabilities": dict(zip(model.card.labels, probabilities[at], strict=True)),
+        "probabilities": dict(zip(model.card.labels, answer.scores.probabilities[at], strict=True)),
     }
     if with_picture:
         prediction["picture"] = base64.b64encode(answer.pictures[at].data).decode()
     return prediction
 
 
-async def _models(engine: Engine, _: web.Request) -> web.Response:
+async def _models(engine: Engine, _: Call) -> Response:
     catalog = engine.catalog
     return json_response(
         {

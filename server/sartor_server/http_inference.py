@@ -3,12 +3,11 @@
 import base64
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import orjson
-from aiohttp import web
 
 from sartor_core import wire
 from sartor_core.errors import BadInput, TooLarge, Unavailable
@@ -16,125 +15,134 @@ from sartor_core.limits import MIB
 from sartor_core.runtime import OUTPUT
 from sartor_server import inference
 from sartor_server.engine import Engine
-from sartor_server.http_calls import Routes, json_response, read_body
+from sartor_server.http_calls import Call, Route, json_response
+from sartor_server.http_connection import Response
 from sartor_server.loading import Model
 
-_JSON_LENGTH = "Inference-Header-Content-Length"
+_MODEL = "/v2/models/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
+_BINARY = b"Content-Type: application/octet-stream\r\nInference-Header-Content-Length: %d\r\n"
 _MAX_JSON_BYTES = 32 * MIB  # parsed, it takes several times as much
+_MAX_REMEMBERED_JSON = 512  # bytes
 _MALFORMED = 'expected JSON such as {"inputs": [{"name", "datatype", "shape", "data"}]}'
 
 
 class _Request(NamedTuple):
     id: str | None
-    datatype: str
     shape: list[int]
-    data: list[Any] | None  # None where the tensor follows the JSON
-    binary_size: int | None
+    holds_files: bool
+    data: wire.Buffer | list[wire.Buffer] | None  # None where the tensor follows the JSON
+    binary_size: int
     binary_output: bool
 
 
-def routes(engine: Engine, guard: Routes, is_ready: Callable[[], bool]) -> list[web.RouteDef]:
-    async def server(_: web.Request) -> web.Response:
+def routes(engine: Engine, is_ready: Callable[[], bool]) -> list[Route]:
+    async def server(_: Call) -> Response:
         return json_response(inference.server_metadata())
 
-    async def metadata(request: web.Request) -> web.Response:
-        return json_response(inference.model_metadata(engine.catalog, _model(engine, request)))
+    async def metadata(call: Call) -> Response:
+        return json_response(inference.model_metadata(engine.catalog, _model(engine, call)))
 
-    async def config(request: web.Request) -> web.Response:
-        return json_response(inference.model_config(_model(engine, request)))
+    async def config(call: Call) -> Response:
+        return json_response(inference.model_config(_model(engine, call)))
 
-    async def ready(request: web.Request) -> web.Response:
-        name = _model(engine, request).name
+    async def ready(call: Call) -> Response:
+        name = _model(engine, call).name
         if not is_ready():
             raise Unavailable("the server is stopping")
         return json_response({"name": name, "ready": True})
 
-    found = [web.get("/v2", guard.guarded("v2", server))]
-    for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
-        found += [
-            web.post(f"{model}/infer", guard.guarded("v2/infer", partial(_infer, engine))),
-            web.get(model, guard.guarded("v2/metadata", metadata)),
-            web.get(f"{model}/config", guard.guarded("v2/config", config)),
-            web.get(f"{model}/ready", guard.guarded("v2/ready", ready)),
-        ]
-    return found
+    return [
+        Route("v2/infer", f"POST {_MODEL}/infer", partial(_infer, engine)),
+        Route("v2", "GET /v2/?", server),
+        Route("v2/metadata", f"GET {_MODEL}", metadata),
+        Route("v2/config", f"GET {_MODEL}/config", config),
+        Route("v2/ready", f"GET {_MODEL}/ready", ready),
+    ]
 
 
-def _model(engine: Engine, request: web.Request) -> Model:
-    path = request.match_info
-    return engine.catalog.find(path["name"], inference.version_number(path.get("version", "")))
+def _model(engine: Engine, call: Call) -> Model:
+    version = call.arguments["version"]
+    return engine.catalog.find(call.arguments["name"], inference.version_number(version))
 
 
-async def _infer(engine: Engine, http: web.Request) -> web.Response:
-    model = _model(engine, http)
-    body = await read_body(http, engine.admission)
-    length = http.headers.get(_JSON_LENGTH)
-    if length is not None and not (length.isdecimal() and len(length) < 10):
-        raise BadInput(f"{_JSON_LENGTH} must be the number of bytes of JSON")
+async def _infer(engine: Engine, call: Call) -> Response:
+    model, body = _model(engine, call), call.body
+    length = call.headers.get(b"inference-header-content-length")
+    if length is not None and not (length.isdigit() and len(length) < 10):
+        raise BadInput("Inference-Header-Content-Length must be the number of bytes of JSON")
     split = len(body) if length is None else int(length)
-    request = _parse(model, body[:split])
-    data = _data(request, memoryview(body)[split:])
-    shape, request = request.shape, request._replace(data=None)  # a list is 8 bytes a pixel
+    parse = _parse_remembered if split <= _MAX_REMEMBERED_JSON else _parse
+    request, binary = parse(body[:split], model.card.size), memoryview(body)[split:]
+    if len(binary) != request.binary_size:
+        raise BadInput(f"{len(binary)} bytes follow the JSON, which is not binary_data_size")
+    if (data := request.data) is None:
+        data = inference.split_elements(binary) if request.holds_files else binary
 
-    probabilities = await inference.infer(engine, model, shape, data)
+    probabilities = await inference.infer(engine, model, request.shape, data)
 
-    output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP32", "shape": probabilities.shape}
-    answer = {"model_name": model.name, "model_version": str(model.version), "outputs": [output]}
-    if request.id is not None:
-        answer["id"] = request.id
+    about = model.name, model.version, request.id, probabilities.shape
     if not request.binary_output:
-        output["data"] = probabilities.ravel()
-        return json_response(answer)
-    output["parameters"] = {"binary_data_size": probabilities.nbytes}
-    header = orjson.dumps(answer)
-    return web.Response(
-        body=b"".join([header, wire.raw(probabilities)]),
-        headers={_JSON_LENGTH: str(len(header)), "Content-Type": "application/octet-stream"},
-    )
+        return json_response(_answer(*about, {"data": probabilities.ravel()}))
+    headers, text = (_binary_head if request.id is None else _binary_head.__wrapped__)(*about)
+    return Response(headers, text + wire.raw(probabilities))
 
 
-def _parse(model: Model, text: bytes) -> _Request:
+def _answer(
+    name: str, version: int, id: str | None, shape: tuple[int, ...], content: dict[str, Any]
+) -> dict[str, Any]:
+    output = {"name": OUTPUT, "datatype": "FP32", "shape": shape} | content
+    answer = {"model_name": name, "model_version": str(version), "outputs": [output]}
+    return answer if id is None else answer | {"id": id}
+
+
+@lru_cache(maxsize=256)
+def _binary_head(
+    name: str, version: int, id: str | None, shape: tuple[int, ...]
+) -> tuple[bytes, bytes]:
+    size = {"parameters": {"binary_data_size": 4 * math.prod(shape)}}
+    text = orjson.dumps(_answer(name, version, id, shape, size))
+    return _BINARY % len(text), text
+
+
+def _parse(text: bytes, size: tuple[int, int]) -> _Request:
     if len(text) > _MAX_JSON_BYTES:
         raise TooLarge(f"the JSON is over {_MAX_JSON_BYTES // MIB} MiB; split it or send binary")
     try:
         content = orjson.loads(text)
-        inference.check_input_count(model, len(content["inputs"]))
+        inference.check_input_count(size, len(content["inputs"]))
         tensor = content["inputs"][0]
-        if not all(type(length) is int for length in tensor["shape"]):
+        shape, holds_files = tensor["shape"], tensor["datatype"] == "BYTES"
+        if not all(type(length) is int for length in shape):
             raise BadInput("a shape must be a list of whole numbers")
-        inference.check_input(model, tensor["name"], tensor["datatype"], tensor["shape"])
+        inference.check_input(size, tensor["name"], tensor["datatype"], shape)
         binary_output = _parameters(content).get("binary_data_output", False)
         for wanted in content.get("outputs") or ():
             inference.check_output(wanted["name"], _parameters(wanted))
             binary_output = _parameters(wanted).get("binary_data", binary_output)
         binary_size = _parameters(tensor).get("binary_data_size")
-        data = list(tensor["data"]) if binary_size is None else None
+        data = _values(list(tensor["data"]), shape, holds_files) if binary_size is None else None
         request_id = None if content.get("id") is None else str(content["id"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BadInput(f"{_MALFORMED}: {type(error).__name__}, {error}") from None
-    return _Request(
-        request_id, tensor["datatype"], tensor["shape"], data, binary_size, bool(binary_output)
-    )
+    return _Request(request_id, shape, holds_files, data, binary_size or 0, bool(binary_output))
+
+
+# Before a binary tensor, a client sends the same few lines of JSON every time.
+_parse_remembered = lru_cache(maxsize=256)(_parse)
 
 
 def _parameters(entry: dict[str, Any]) -> dict[str, Any]:
     return entry.get("parameters") or {}
 
 
-def _data(request: _Request, binary: memoryview) -> wire.Buffer | list[wire.Buffer]:
-    if len(binary) != (request.binary_size or 0):
-        raise BadInput(f"{len(binary)} bytes follow the JSON, which is not binary_data_size")
-    if request.data is None:
-        return inference.split_elements(binary) if request.datatype == "BYTES" else binary
+def _values(values: list[Any], shape: list[int], holds_files: bool) -> bytes | list[wire.Buffer]:
     try:
-        values = request.data
-        for axis in range(1, len(request.shape)):
+        for axis in range(1, len(shape)):
             if values and isinstance(values[0], list):
-                nested, flat = request.shape[axis], math.prod(request.shape[axis:])
-                if set(map(len, values)) not in ({nested}, {flat}):
-                    raise BadInput(f"the nested data does not have the shape {request.shape}")
+                if set(map(len, values)) not in ({shape[axis]}, {math.prod(shape[axis:])}):
+                    raise BadInput(f"the nested data does not have the shape {shape}")
                 values = list(chain.from_iterable(values))
-        if request.datatype == "BYTES":
+        if holds_files:
             return [base64.b64decode(value, validate=True) for value in values]
         return bytes(values)
     except (ValueError, TypeError):

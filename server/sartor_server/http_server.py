@@ -1,68 +1,89 @@
 """Assembles the HTTP server: health, metrics, the two APIs and the web page."""
 
+import asyncio
+import re
+import ssl
 from collections.abc import Callable
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 
-from aiohttp import web
-
-from sartor_core.errors import ModelNotFound
-from sartor_core.limits import MIB
 from sartor_server import http_classifier, http_inference, metrics
 from sartor_server.engine import Engine
-from sartor_server.http_calls import Routes, json_response
+from sartor_server.http_calls import Call, Route, Router, json_response
+from sartor_server.http_connection import Connection, Response
 from sartor_server.settings import Settings
 
+_SILENCE = 75  # seconds; longer than the minute for which load balancers keep a connection
 _PAGE = {
-    "/": ("index.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/drawing.js": ("drawing.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
+    "/": ("index.html", b"text/html"),
+    "/page.js": ("page.js", b"text/javascript"),
+    "/drawing.js": ("drawing.js", b"text/javascript"),
+    "/page.css": ("page.css", b"text/css"),
 }
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-}
+_PAGE_HEADERS = (
+    b"Content-Type: %b; charset=utf-8\r\n"
+    b"Content-Security-Policy: default-src 'self'; img-src 'self' data:; frame-ancestors 'none'\r\n"
+    b"X-Content-Type-Options: nosniff\r\n"
+)
 
 
-def runner(settings: Settings, engine: Engine, is_ready: Callable[[], bool]) -> web.AppRunner:
-    async def live(_: web.Request) -> web.Response:
+class HttpServer:
+    def __init__(self, settings: Settings, engine: Engine, is_ready: Callable[[], bool]) -> None:
+        self._settings = settings
+        self._router = Router(_routes(engine, is_ready), settings, engine.admission)
+
+    async def start(self, tls: ssl.SSLContext | None) -> None:
+        self._listener = await asyncio.get_running_loop().create_server(
+            partial(Connection, self._router),
+            self._settings.host,
+            self._settings.http_port,
+            ssl=tls,
+            reuse_port=self._settings.workers > 1,
+            backlog=1024,
+        )
+
+    def drop_silent_connections(self) -> None:
+        for connection in list(self._router.connections):
+            connection.abort_if_silent(_SILENCE)
+
+    async def stop(self, grace: float) -> None:
+        self._listener.close()
+        for connection in list(self._router.connections):
+            connection.close_when_answered()
+        deadline = asyncio.get_running_loop().time() + grace
+        while self._router.connections and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.02)
+
+
+def _routes(engine: Engine, is_ready: Callable[[], bool]) -> list[Route]:
+    async def live(_: Call) -> Response:
         return json_response({"live": True})
 
-    async def ready(_: web.Request) -> web.Response:
-        return json_response({"ready": is_ready()}, 200 if is_ready() else 503)
+    async def ready(_: Call) -> Response:
+        status = HTTPStatus.OK if is_ready() else HTTPStatus.SERVICE_UNAVAILABLE
+        return json_response({"ready": is_ready()}, status)
 
-    async def scrape(_: web.Request) -> web.Response:
+    async def scrape(_: Call) -> Response:
         engine.monitor.flush()
-        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=metrics.exposition(), headers=headers)
+        return Response(
+            b"Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n", metrics.exposition()
+        )
 
-    async def unknown(request: web.Request) -> web.Response:
-        raise ModelNotFound(f"there is no such route for {request.method}; try POST /v1/classify")
-
-    guard, app = Routes(settings, engine.admission), web.Application()
-    app.add_routes(
-        [
-            *http_inference.routes(engine, guard, is_ready),
-            *http_classifier.routes(engine, guard),
-            web.get("/v2/health/live", live),
-            web.get("/v2/health/ready", ready),
-            web.get("/metrics", guard.guarded("metrics", scrape, queued=False)),
-            *(web.get(path, partial(_page_file, *file)) for path, file in _PAGE.items()),
-            web.route("*", "/{path:.*}", guard.guarded("unknown", unknown)),
-        ]
-    )
-    return web.AppRunner(
-        app,
-        access_log=None,
-        handler_cancellation=True,  # so that work is dropped when its caller goes
-        shutdown_timeout=settings.grace,
-        read_bufsize=MIB // 4,
-    )
+    public = partial(Route, needs_token=False, queued=False)
+    return [
+        *http_inference.routes(engine, is_ready),
+        *http_classifier.routes(engine),
+        Route("metrics", "GET /metrics", scrape, queued=False),
+        public("v2/health", "GET /v2/health/live", live),
+        public("v2/health", "GET /v2/health/ready", ready),
+        *(
+            public("page", re.escape(f"GET {path}"), partial(_page, *it))
+            for path, it in _PAGE.items()
+        ),
+    ]
 
 
-async def _page_file(name: str, content_type: str, _: web.Request) -> web.Response:
+async def _page(name: str, content_type: bytes, _: Call) -> Response:
     body = (Path(__file__).with_name("page") / name).read_bytes()
-    return web.Response(
-        body=body, content_type=content_type, charset="utf-8", headers=_PAGE_HEADERS
-    )
+    return Response(_PAGE_HEADERS % content_type, body)

@@ -50,18 +50,18 @@ def version_number(text: str) -> int:
     return int(text or 0)
 
 
-def check_input_count(model: Model, count: int) -> None:
+def check_input_count(size: tuple[int, int], count: int) -> None:
     if count != 1:
-        raise BadInput(f"the request has {count} inputs; {_advice(model)}")
+        raise BadInput(f"the request has {count} inputs; {_advice(*size)}")
 
 
-def check_input(model: Model, name: str, datatype: str, shape: Sequence[int]) -> None:
+def check_input(size: tuple[int, int], name: str, datatype: str, shape: Sequence[int]) -> None:
     pixels = datatype == "UINT8" and len(shape) == 3
     files = datatype == "BYTES" and len(shape) > 0 and list(shape[1:]) in ([], [1])
     if name != INPUT or not (pixels or files):
         raise BadInput(
-            f"the input is {quoted(name)}, {quoted(datatype)} {quoted(list(shape[:9]))}; "
-            f"{_advice(model)}"
+            f"the input is {quoted(name)}, {quoted(datatype)} {quoted(list(shape))}; "
+            f"{_advice(*size)}"
         )
 
 
@@ -104,8 +104,7 @@ async def infer(
     return answer.scores.probabilities
 
 
-def _advice(model: Model) -> str:
-    height, width = model.card.size
+def _advice(height: int, width: int) -> str:
     return (
         f"send one input '{INPUT}', as UINT8 [N, {height}, {width}] with values 0–255, "
         "or as BYTES [N] of image files"

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import warnings
 from datetime import UTC, datetime
 
 from sartor_core.text import printable
@@ -26,9 +25,7 @@ def configure(log_format: str) -> None:
     handler.setFormatter(_Json() if log_format == "json" else _Readable())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("sartor_server").setLevel(logging.INFO)
-    # aiohttp quotes malformed requests, which can hold the token. Our handlers log their own faults.
-    logging.getLogger("aiohttp.server").disabled = True
-    warnings.filterwarnings("ignore", module="aiohttp.multipart")
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # its faults are callers'
 
 
 def _time(record: logging.LogRecord) -> str:

@@ -1,7 +1,7 @@
 """The Prometheus metrics. Label values come from the server and its model files, never callers."""
 
 import os
-from functools import cache
+from collections import defaultdict
 
 import prometheus_client as prometheus
 from prometheus_client import Counter, Gauge, Histogram, multiprocess
@@ -40,15 +40,21 @@ DRIFT = Gauge(
 )
 
 
+_unflushed: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+
+
 def count_request(route: str, status: str, seconds: float) -> None:
-    requests, latency = _series(route, status)
-    requests.inc()
-    latency.observe(seconds)
+    """This only takes a note: recording many at once costs a fraction of doing so one by one."""
+    _unflushed[route, status].append(seconds)
 
 
-@cache
-def _series(route: str, status: str) -> tuple[Counter, Histogram]:
-    return _REQUESTS.labels(route, status), _LATENCY.labels(route)
+def flush_requests() -> None:
+    while _unflushed:
+        (route, status), timings = _unflushed.popitem()
+        _REQUESTS.labels(route, status).inc(len(timings))
+        observe = _LATENCY.labels(route).observe
+        for seconds in timings:
+            observe(seconds)
 
 
 def exposition() -> bytes:

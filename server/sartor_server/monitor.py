@@ -1,51 +1,52 @@
 """Watches what the models see and say. Each run costs a few appends; `flush` does the sums."""
 
 from collections import deque
-from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Integers, Pixels
+from sartor_core.arrays import Integers, Pixels
 from sartor_core.drift import drift
 from sartor_server import metrics
 from sartor_server.admission import Admission
-from sartor_server.batching import Scores
 from sartor_server.loading import Model
+from sartor_server.scores import Scores
 
 _SAMPLE_PER_RUN = 32  # images
 _RECENT_RUNS = 64
 _LEAST_SAMPLE = 32
-_MOST_UNFLUSHED = 200_000  # images
-
-
-@dataclass
-class _Tally:
-    label_ids: list[Integers] = field(default_factory=list)
-    confidences: list[Floats] = field(default_factory=list)
+_MOST_UNCOUNTED = 100_000  # probabilities; they are counted while still in the cache
 
 
 class Monitor:
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
-        self._tallies: dict[Model, _Tally] = {}
-        self._unflushed = 0
+        self._runs: dict[Model, list[Scores]] = {}
+        self._uncounted = 0
+        self._counts: dict[Model, tuple[Integers, Integers]] = {}  # by class, and by confidence
         self._samples: WeakKeyDictionary[Model, deque[bytes]] = WeakKeyDictionary()
 
     def observe(self, model: Model, images: Pixels, scores: Scores) -> None:
-        if not (tally := self._tallies.get(model)):
-            tally = self._tallies[model] = _Tally()
-            self._samples.setdefault(model, deque(maxlen=_RECENT_RUNS))
-        tally.label_ids.append(scores.label_ids)
-        tally.confidences.append(scores.confidences)
-        self._samples[model].append(images[:: len(images) // _SAMPLE_PER_RUN + 1].tobytes())
-        metrics.BATCH_SIZE.observe(len(images))
-        self._unflushed += len(images)
-        if self._unflushed > _MOST_UNFLUSHED:
+        if self._uncounted > _MOST_UNCOUNTED:
             self._count()
+        if not (runs := self._runs.get(model)):
+            runs = self._runs[model] = []
+            self._samples.setdefault(model, deque(maxlen=_RECENT_RUNS))
+        if len(runs) < _RECENT_RUNS:
+            self._samples[model].append(images[:: len(images) // _SAMPLE_PER_RUN + 1].tobytes())
+        runs.append(scores)
+        self._uncounted += scores.probabilities.size
 
     def flush(self) -> None:
         self._count()
+        while self._counts:
+            model, (by_class, by_tenth) = self._counts.popitem()
+            metrics.IMAGES.labels(model.name).inc(int(by_class.sum()))
+            for label, count in zip(model.card.labels, by_class.tolist(), strict=True):
+                metrics.PREDICTIONS.labels(model.name, label).inc(count)
+            for tenth, count in enumerate(by_tenth.tolist()):
+                metrics.CONFIDENCE.labels(model.name, f"0.{tenth}").inc(count)
+        metrics.flush_requests()
         metrics.CALLS.set(self._admission.calls)
         metrics.QUEUED.set(self._admission.bytes)
         for model, sample in list(self._samples.items()):
@@ -55,12 +56,16 @@ class Monitor:
                 sample.clear()
 
     def _count(self) -> None:
-        tallies, self._tallies, self._unflushed = self._tallies, {}, 0
-        for model, tally in tallies.items():
-            by_class = np.bincount(np.concatenate(tally.label_ids))
-            metrics.IMAGES.labels(model.name).inc(int(by_class.sum()))
-            for label, count in zip(model.card.labels, by_class.tolist(), strict=False):
-                metrics.PREDICTIONS.labels(model.name, label).inc(count)
-            tenths = (np.concatenate(tally.confidences) * 10).astype(np.uint8).clip(max=9)
-            for tenth, count in enumerate(np.bincount(tenths).tolist()):
-                metrics.CONFIDENCE.labels(model.name, f"0.{tenth}").inc(count)
+        counted, self._runs, self._uncounted = self._runs, {}, 0
+        for model, runs in counted.items():
+            label_ids, confidences = zip(*(scores.best() for scores in runs), strict=True)
+            for run in label_ids:
+                metrics.BATCH_SIZE.observe(len(run))
+            by_class, by_tenth = self._counts.setdefault(model, _no_counts(model))
+            by_class += np.bincount(np.concatenate(label_ids), minlength=len(by_class))
+            tenths = (np.concatenate(confidences) * 9.99999).astype(np.uint8)
+            by_tenth += np.bincount(tenths, minlength=10)[:10]
+
+
+def _no_counts(model: Model) -> tuple[Integers, Integers]:
+    return np.zeros(len(model.card.labels), int), np.zeros(10, int)

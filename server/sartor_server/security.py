@@ -4,7 +4,6 @@ import hmac
 import ipaddress
 import ssl
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
 from typing import Any
 
 import grpc
@@ -65,10 +64,10 @@ class SiteGuard:
     def __init__(self, settings: Settings) -> None:
         self._names = {name.lower() for name in settings.allow_host}
         self._checks_host = bool(self._names) or _is_loopback(settings.host)
-        self.check = lru_cache(maxsize=64)(self._check)
 
-    def _check(self, host: str, origin: str | None) -> None:
-        if origin is not None and origin.partition("://")[2] != host:
+    def check(self, host_header: bytes | None, origin: bytes | None) -> None:
+        host = (host_header or b"localhost").decode("latin-1")
+        if origin is not None and origin.partition(b"://")[2] != host_header:
             raise Forbidden("requests from another site's pages are refused")
         # Another site can point its own name at this machine, and then counts as the same origin.
         name = (host[1:].partition("]")[0] if host[:1] == "[" else host.partition(":")[0]).lower()

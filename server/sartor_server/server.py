@@ -3,22 +3,23 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 
 import grpc
-from aiohttp import web
 from grpc_health.v1 import health, health_pb2
 
 from sartor_core.allocator import keep_freed_memory
 from sartor_core.errors import BadInput
-from sartor_server import grpc_server, http_server, security
+from sartor_server import grpc_server, security
 from sartor_server.admission import Admission
 from sartor_server.catalog import Catalog
 from sartor_server.engine import Engine
 from sartor_server.handover import Handover
+from sartor_server.http_server import HttpServer
 from sartor_server.settings import Settings
 from sartor_server.streams import Streams
 
@@ -31,6 +32,7 @@ _UPKEEP = 0.5  # seconds
 def run(settings: Settings, handover: Handover, on_ready: Callable[[], None]) -> None:
     """Serve until SIGTERM or Ctrl-C."""
     keep_freed_memory()
+    _let_threads_finish_their_turn()
     catalog = Catalog(settings, handover)
     catalog.start()
 
@@ -45,6 +47,14 @@ def run(settings: Settings, handover: Handover, on_ready: Callable[[], None]) ->
         uvloop.run(serve())
 
 
+def _let_threads_finish_their_turn() -> None:
+    """Each gRPC event passes through three threads. If waking one does not interrupt another,
+    they handle events in batches, and a busy core answers up to a fifth more calls."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 class Server:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._settings = settings
@@ -53,7 +63,7 @@ class Server:
         self._streams = Streams(catalog, settings.max_streams)
         self._health = health.aio.HealthServicer()
         self._stopping = asyncio.Event()
-        self._http = http_server.runner(settings, self._engine, self._is_ready)
+        self._http = HttpServer(settings, self._engine, self._is_ready)
         self._grpc: list[grpc.aio.Server] = []
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
@@ -87,7 +97,6 @@ class Server:
             settings, self._engine, self._streams, self._health, self._is_ready
         )
         self._grpc.append(main)
-        await self._http.setup()
         try:
             if credentials:
                 main.add_secure_port(settings.address(settings.port), credentials)
@@ -96,14 +105,7 @@ class Server:
             if settings.probe_port:
                 self._grpc.append(grpc_server.probe_server(settings, self._health))
                 self._grpc[-1].add_insecure_port(settings.address(settings.probe_port))
-            await web.TCPSite(
-                self._http,
-                settings.host,
-                settings.http_port,
-                ssl_context=ssl_context,
-                reuse_port=settings.workers > 1,
-                backlog=1024,
-            ).start()
+            await self._http.start(ssl_context)
         except (OSError, RuntimeError) as error:
             raise BadInput(f"cannot listen on {settings.host}: {error}") from error
         for server in self._grpc:
@@ -124,6 +126,8 @@ class Server:
         while True:
             await asyncio.sleep(_UPKEEP)
             self._streams.end_expired()
+            self._http.drop_silent_connections()
+            self._engine.admission.excuse_slow_readers()
             self._engine.monitor.flush()
 
     async def _drain(self) -> None:
@@ -132,7 +136,7 @@ class Server:
         await asyncio.sleep(_NOTICE)
         self._streams.stop()
         grace = self._settings.grace
-        closing = asyncio.gather(self._close_http(), *(it.stop(grace) for it in self._grpc))
+        closing = asyncio.gather(self._http.stop(grace), *(it.stop(grace) for it in self._grpc))
         # Watchers of health, and clients that never read, would otherwise use up the whole grace.
         while not closing.done():
             await asyncio.wait([closing], timeout=0.5)
@@ -140,8 +144,3 @@ class Server:
                 await asyncio.wait([closing], timeout=1)  # for the last answers to leave
                 await asyncio.gather(*(it.stop(0) for it in self._grpc))
         await closing
-
-    async def _close_http(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._settings.grace):
-                await self._http.cleanup()

@@ -17,7 +17,7 @@ requests = st.builds(
 
 
 def parsed_in_parts(message):
-    rest, large = wire.detach(message, [PIXELS])
+    rest, large = wire.detach(message, [PIXELS], unless_under=0)
     request = pb.ClassifyRequest.FromString(rest)
     request.pixels = request.pixels or bytes(large.get(PIXELS, b""))
     return request

@@ -33,7 +33,7 @@ def test_a_second_model_breaks_no_caller(serve, folder, models, fashion):
     wait_for(lambda: len(early.versions()) == 2)
     with early.client() as client:
         assert client.classify(fashion.images[0]).model.name == "shop"
-    with serve(folder).client() as client, pytest.raises(ModelNotFound, match="another.*shop"):
+    with serve(folder).client() as client, pytest.raises(ModelNotFound, match=r"another.*shop"):
         client.classify(fashion.images[0])
 
 

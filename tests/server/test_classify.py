@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from PIL import Image
 
 from sartor.v1 import classifier_pb2 as pb
-from sartor_server.cpus import usable_cpus
+from sartor_core.cpus import usable_cpus
 from tests.harness import pixels_request, png, sartor, wait_for
 
 CODE = grpc.StatusCode

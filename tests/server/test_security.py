@@ -12,7 +12,7 @@ from tests.harness import sartor
 
 TOKEN = "correct-horse"
 METHODS = [
-    f"/{service.full_name.removeprefix('sartor.') if module is inference_pb2 else service.full_name}/{method.name}"
+    f"/{service.full_name}/{method.name}".replace("sartor.inference", "inference")
     for module in (classifier_pb2, inference_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods

@@ -104,9 +104,7 @@ def train(
         figures.check_format(plot)
 
     parts = splits.prepare(data, name, labels, classes, resize, framing)
-    say(
-        f"Training {model} on {len(parts.training):,} images, with {len(parts.held_out):,} held out."
-    )
+    say(f"Training {model} on {len(parts.training):,} images; {len(parts.held_out):,} held out.")
     for note in parts.notes:
         say(note)
     chosen = training.recipe_for(model, recipe, len(parts.training), **settings)

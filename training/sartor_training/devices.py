@@ -1,15 +1,9 @@
-"""Chooses where a network trains and in which precision, and prepares the machine for it."""
-
-import ctypes
-import sys
+"""Chooses where a network trains and in which precision."""
 
 import torch
 
 from sartor_core.errors import BadInput
-from sartor_core.limits import MIB
 from sartor_core.text import quoted
-
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def device_named(name: str) -> torch.device:
@@ -25,13 +19,6 @@ def device_named(name: str) -> torch.device:
         torch.backends.cudnn.deterministic = True
         torch.backends.cudnn.allow_tf32 = False  # the export is checked against this arithmetic
     return device
-
-
-def keep_maps_allocated() -> None:
-    """Each step frees and needs the same large maps, which glibc would hand back every time."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_MMAP_THRESHOLD, 32 * MIB)
-        mallopt(_TRIM_THRESHOLD, 512 * MIB)
 
 
 def has_fast_bf16(device: torch.device) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from sartor_core.card import Card
+from sartor_core.cpus import usable_cpus
 from sartor_core.drift import input_statistics
 from sartor_core.terminal import say
 from sartor_training import export
@@ -19,6 +20,7 @@ from sartor_training.models.softmax import softmax
 from sartor_training.recipe import Recipe
 from sartor_training.splits import Splits
 
+_TORCH_THREADS = torch.get_num_threads()
 _MOST_EPOCH_LINES = 40
 _MOST_LISTED_IMAGES = 20
 
@@ -46,8 +48,7 @@ def recipe_for(kind: str, name: str, images: int, **chosen: Any) -> Recipe:
 
 
 def train(kind: str, recipe: Recipe, data: Splits, path: Path) -> Run:
-    if not model_class(kind).threaded:
-        torch.set_num_threads(1)
+    torch.set_num_threads(min(usable_cpus(), _TORCH_THREADS) if model_class(kind).threaded else 1)
     started = time.perf_counter()
     model = model_class(kind)(data.training, len(data.labels), recipe)
     epochs = []

@@ -8,11 +8,13 @@ from onnx import ModelProto
 from torch import Tensor
 from torch.nn import functional
 
+from sartor_core.allocator import keep_freed_memory
 from sartor_core.datasets import Examples
+from sartor_core.limits import MIB
 from sartor_training.augment import Dice, resampled, shifted
 from sartor_training.convnet import ConvNet
 from sartor_training.convnet_graphs import float_graph, int8_graph
-from sartor_training.devices import device_named, has_fast_bf16, keep_maps_allocated
+from sartor_training.devices import device_named, has_fast_bf16
 from sartor_training.export import Candidate
 from sartor_training.models.base import Model
 from sartor_training.muon import Muon
@@ -33,10 +35,11 @@ _RANGE_SAMPLE = 1024
 class CNN(Model):
     default_recipe = Recipe(epochs=12, lr=0.04, batch_size=192, weight_decay=0.06)
     sampler = HardFirst
+    threaded = True
 
     def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
         super().__init__(training, classes, recipe)
-        keep_maps_allocated()
+        keep_freed_memory(block=32 * MIB, total=512 * MIB)  # each step needs the same maps again
         self.device = device_named(recipe.device)
         self.bf16 = has_fast_bf16(self.device)
         self.network = ConvNet((self.height, self.width), classes, recipe.width, self.generator)

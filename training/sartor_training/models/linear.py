@@ -27,7 +27,7 @@ class LinearRegression(Regression):
         outputs = X @ self.W + self.b
         error = outputs - self.readout[y]
         loss = error.square().sum() / (2 * len(X))
-        return outputs, loss, [X.T @ error / len(X), error.mean(dim=0)]
+        return outputs, loss, [(error.T @ X).T / len(X), error.mean(dim=0)]
 
 
 MODEL = LinearRegression

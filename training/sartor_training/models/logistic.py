@@ -30,7 +30,7 @@ class LogisticRegression(Regression):
         t = self.readout[y]  # [N, units]: 1 where a unit should fire
         z = X @ self.W + self.b
         error = t - sigmoid(z)
-        uphill = [X.T @ error, error.sum(dim=0)]  # Σ (t − σ(wᵀx)) x
+        uphill = [(error.T @ X).T, error.sum(dim=0)]  # Σ (t − σ(wᵀx)) x
         # Climbing the log-likelihood is descending its negative.
         return z, -log_likelihood(z, t) / len(X), [-slope / len(X) for slope in uphill]
 

@@ -33,7 +33,8 @@ class Regression(Model):
         # Row c of the read-out turns the outputs into the logit of class c.
         self.readout, self.readout_bias = self.make_readout()
         outputs = self.readout.shape[1]
-        self.W = torch.normal(0, 0.01, (self.features.count, outputs), generator=self.generator)
+        # W is [F, outputs]. Stored column by column, its products run at twice the speed.
+        self.W = torch.normal(0, 0.01, (outputs, self.features.count), generator=self.generator).T
         self.b = torch.zeros(outputs)
         self.sgd = SGD([self.W, self.b], recipe)
 
@@ -66,7 +67,7 @@ class Regression(Model):
         # Standardising, the read-out and the temperature are all affine, so they fold into W and b.
         W = self.scale * self.W.detach() @ self.readout.T
         b = self._read_out(self.b.detach()) - self.mean @ W
-        weights, bias = (W / temperature).numpy(), (b / temperature).numpy()
+        weights, bias = (W / temperature).contiguous().numpy(), (b / temperature).numpy()
 
         if self.features.sums is None and self.features.count >= _INTEGERS_PAY_FROM:
             graph = self.new_graph()
