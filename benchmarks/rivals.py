@@ -1,7 +1,6 @@
 """Installs and starts the peers, each in an environment of its own."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -72,7 +71,7 @@ def triton(model: Path, dynamic_batching: bool = False, tuned: bool = False) -> 
         "--exit-timeout-secs=1",
     ]
     env = _environment(model) | {
-        "MODEL_PATH": f"{_PEERS}{os.pathsep}{packages}",
+        "MODEL_PACKAGES": packages,
         "PYTHONHOME": sys.base_prefix,
         "LD_LIBRARY_PATH": f"{sysconfig.get_config_var('LIBDIR')}:{packages}/nvidia_pytriton.libs",
     }

@@ -1,7 +1,9 @@
 import os
 import sys
 
-sys.path[:0] = os.environ["MODEL_PATH"].split(os.pathsep)
+# Triton's embedded Python ignores PYTHONPATH.
+sys.path.insert(0, os.environ["MODEL_PACKAGES"])
+sys.path.insert(0, os.environ["PYTHONPATH"])
 
 import triton_python_backend_utils as triton
 from shared_model import predict_each

@@ -67,7 +67,7 @@ def test_losing_one_of_two_servers_changes_no_count(serve, cnn, cnn_correct, how
     )
     assert (run.outcomes.correct, len(run.outcomes)) == (cnn_correct, 10_000)
     assert run.resent or how == signal.SIGTERM
-    assert 0 < other.metric("sartor_images_total")
+    assert other.metric("sartor_images_total") > 0
 
 
 def test_killed_workers_are_replaced_and_change_no_count(serve, cnn, cnn_correct):

@@ -61,10 +61,10 @@ def test_concurrent_callers_share_runs_but_get_their_own_answers(server, client,
     alone = client.classify_batch(fashion.images[:1500], model=model).confidences
     parts = np.split(np.arange(1500), [*range(1, 300), 310, 700])
     runs = server.metric("sartor_batch_size_count")
-    calls = [
-        server.stub.Classify.future(pixels_request(fashion.images[it], model=model)) for it in parts
-    ]
-    together = np.concatenate([call.result().confidences for call in calls])
+    requests = [pixels_request(fashion.images[it], model=model) for it in parts]
+    streams = [server.stub.ClassifyStream(iter(requests[at::30])) for at in range(30)]
+    answers = [next(streams[at % 30]) for at in range(len(parts))]
+    together = np.concatenate([answer.confidences for answer in answers])
     np.testing.assert_allclose(together, alone, atol=1e-5)
     assert server.metric("sartor_batch_size_count") - runs < len(parts)
 
