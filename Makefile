@@ -44,11 +44,10 @@ lock: | $(BIN)/pip  ## Pin the images' dependencies; ARGS=--upgrade takes newer 
 	$(BIN)/pip install -q 'uv>=0.14'
 	PATH="$(abspath $(BIN)):$$PATH" deploy/lock.sh $(ARGS)
 
-FETCH = $(BIN)/python -c 'from sartor_core.datasets import fashion_mnist as data; \
-	data.load("train"); data.load("test")'
+FETCH = $(BIN)/python -c 'import sys; sys.tracebacklimit = 0; from sartor_core.datasets.fashion_mnist import load; load("train"); load("test")'
 
 data: $(VENV)/.train
-	@$(FETCH) 2>/dev/null || { $(call apt_install,dataset-fashion-mnist,false); $(FETCH); }
+	@$(FETCH) || { $(call apt_install,dataset-fashion-mnist,false); $(FETCH); }
 
 browser:
 	@$(call apt_install,chromium,command -v chromium || command -v google-chrome)

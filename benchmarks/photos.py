@@ -1,6 +1,6 @@
 """Reproduces the figures of docs/photos.md for a Fashion-MNIST model.
 
-python benchmarks/photos.py models/fashion-mnist-cnn.onnx ../shared/data
+python -m benchmarks.photos models/fashion-mnist-cnn.onnx ../shared/data
 """
 
 import hashlib

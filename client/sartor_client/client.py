@@ -1,7 +1,7 @@
 """The blocking client."""
 
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, Self, TypedDict, Unpack
 
@@ -60,7 +60,7 @@ class Client:
         """Label any number of images with one and the same model: a uint8 [N, H, W] array or a
         list of images. A `timeout` given here covers the whole call."""
         ask, deadline = self._ask(options), time.monotonic() + options.get("timeout", float("inf"))
-        if not inputs.is_array(images) and not isinstance(images, list | tuple | str | bytes):
+        if isinstance(images, Iterator):
             images = list(images)  # they may be needed twice
         try:
             return self._classify_batch(images, ask, deadline)

@@ -59,7 +59,9 @@ class Catalog:
         if self.refused and not self.models:
             reasons = (f"{self._seen[slot].path}: {why}" for slot, why in self.refused.items())
             raise BadModel(f"cannot serve {'; '.join(reasons)}")
-        if self._settings.default_model and self.models:
+        if not self.models:
+            log.info("Waiting for a model to appear in %s", self._settings.path)
+        elif self._settings.default_model:
             self.find()
 
     def refresh(self) -> None:

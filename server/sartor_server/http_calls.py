@@ -67,8 +67,6 @@ class Router:
         if not match:
             raise ModelNotFound("there is no such route; try POST /v1/classify")
         _check_size(int(headers.get(b"content-length", 0)))
-        if match.route.queued:
-            self._admission.enter()
         request.route = match
 
     def take(self, request: Request, chunk: bytes) -> None:
@@ -77,6 +75,12 @@ class Router:
             self._admission.hold(len(chunk), held=request.size)
             request.size += len(chunk)
             request.chunks.append(chunk)
+
+    def accept(self, request: Request) -> None:
+        """Only now does it count as a call, so stalled uploads cannot use up the places."""
+        if cast(_Match, request.route).route.queued:
+            self._admission.enter()
+            request.counted = True
 
     async def respond(self, request: Request) -> Response:
         started, outcome = time.perf_counter(), "CANCELLED"
@@ -98,10 +102,10 @@ class Router:
             metrics.count_request(route, outcome, time.perf_counter() - started)
 
     def release(self, request: Request) -> None:
-        if request.route and cast(_Match, request.route).route.queued:
+        if request.counted:
             self._admission.leave()
         self._admission.release(request.size)
-        request.route, request.size, request.chunks = None, 0, []
+        request.counted, request.size, request.chunks = False, 0, []
 
     def _take_body(self, request: Request) -> bytes:
         """From here on, the engine counts these bytes."""

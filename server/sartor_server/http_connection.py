@@ -7,6 +7,7 @@ this does, which for one image is most of the cost.
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import NamedTuple, Protocol, cast
@@ -18,6 +19,7 @@ from sartor_core.limits import MIB
 from sartor_core.wire import Buffer
 
 _MAX_HEAD = 64 * 1024
+_LINGER = 2  # seconds
 _STATUS_LINES = {it: f"HTTP/1.1 {it.value} {it.phrase}\r\n".encode() for it in HTTPStatus}
 _INBOX = memoryview(bytearray(MIB))  # shared, since what arrives is parsed at once
 
@@ -30,6 +32,7 @@ class Request:
     method: bytes = b""
     size: int = 0  # of the body so far
     route: object = None  # the application's to set
+    counted: bool = False  # likewise
     refusal: Exception | None = None  # once this is set, the rest of the body is discarded
     keep_alive: bool = True
 
@@ -48,6 +51,9 @@ class Application(Protocol):
 
     def take(self, request: Request, chunk: bytes) -> None:
         """Add to the body. Raises to refuse it."""
+
+    def accept(self, request: Request) -> None:
+        """Give a whole request its place. Raises to refuse it."""
 
     async def respond(self, request: Request) -> Response: ...
 
@@ -125,10 +131,7 @@ class Connection(asyncio.BufferedProtocol):
         request.method = self._parser.get_method()
         if self._parser.should_upgrade():
             return
-        try:
-            self._application.admit(request)
-        except SartorError as error:
-            request.refusal = error
+        self._offer(self._application.admit)
         waits_to_be_told = b"expect" in request.headers and not self._complete
         if request.refusal and (waits_to_be_told or isinstance(request.refusal, TooLarge)):
             self._enqueue(keep_alive=False)
@@ -138,16 +141,20 @@ class Connection(asyncio.BufferedProtocol):
 
     def on_body(self, chunk: bytes) -> None:
         self._unaccounted = 0
-        if not self._incoming.refusal:
-            try:
-                self._application.take(self._incoming, chunk)
-            except SartorError as error:
-                self._incoming.refusal = error
+        self._offer(self._application.take, chunk)
 
     def on_message_complete(self) -> None:
         self._unaccounted = 0
         if not self._parser.should_upgrade():
+            self._offer(self._application.accept)
             self._enqueue(self._parser.should_keep_alive())
+
+    def _offer(self, step: Callable[..., None], *arguments: bytes) -> None:
+        if not self._incoming.refusal:
+            try:
+                step(self._incoming, *arguments)
+            except SartorError as error:
+                self._incoming.refusal = error
 
     def _feed(self, data: Buffer) -> None:
         try:
@@ -187,7 +194,9 @@ class Connection(asyncio.BufferedProtocol):
             self._transport.write(head if request.method == b"HEAD" else head + body)
             self._active_at = time.monotonic()
             if last:
-                self._transport.close()
+                # A client that is still sending would get a reset in place of the answer.
+                delay = _LINGER if self._incoming.refusal else 0
+                asyncio.get_running_loop().call_later(delay, self._transport.close)
                 return
             if not self._writable.is_set():
                 await self._writable.wait()

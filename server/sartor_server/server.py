@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import grpc
@@ -55,6 +55,15 @@ def _let_threads_finish_their_turn() -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
+async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await chore()
+        except Exception:
+            log.exception("Upkeep failed; the server carries on as it is")
+
+
 class Server:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._settings = settings
@@ -75,7 +84,10 @@ class Server:
         gc.freeze()  # later collections need not walk the imported modules
         on_ready()
 
-        chores = [loop.create_task(self._watch_models()), loop.create_task(self._keep_up())]
+        chores = [
+            loop.create_task(_every(self._settings.poll_interval, self._look_for_models)),
+            loop.create_task(_every(_UPKEEP, self._tidy)),
+        ]
         await self._stopping.wait()
         await self._drain()
         for chore in chores:
@@ -111,24 +123,17 @@ class Server:
         for server in self._grpc:
             await server.start()
 
-    async def _watch_models(self) -> None:
-        while True:
-            await asyncio.sleep(self._settings.poll_interval)
-            was_ready = self._is_ready()
-            try:
-                await asyncio.to_thread(self._catalog.refresh)
-            except Exception:
-                log.exception("Could not look for new models; the present ones stay")
-            if self._is_ready() != was_ready:
-                await self._report_health()
+    async def _look_for_models(self) -> None:
+        was_ready = self._is_ready()
+        await asyncio.to_thread(self._catalog.refresh)
+        if self._is_ready() != was_ready:
+            await self._report_health()
 
-    async def _keep_up(self) -> None:
-        while True:
-            await asyncio.sleep(_UPKEEP)
-            self._streams.end_expired()
-            self._http.drop_silent_connections()
-            self._engine.admission.excuse_slow_readers()
-            self._engine.monitor.flush()
+    async def _tidy(self) -> None:
+        self._streams.end_expired()
+        self._http.drop_silent_connections()
+        self._engine.admission.excuse_slow_readers()
+        self._engine.monitor.flush()
 
     async def _drain(self) -> None:
         log.info("Stopping: answering the work that was accepted")

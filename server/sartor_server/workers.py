@@ -9,7 +9,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -86,8 +85,11 @@ def _work(settings: Settings, shared: str, report: "Connection[object, object]")
     from sartor_server import server
 
     def tell(outcome: SartorError | None = None) -> None:
-        with suppress(BrokenPipeError):  # nobody waits for a replacement
+        try:
             report.send(outcome)
+        except BrokenPipeError:  # nobody waits for a replacement
+            if outcome:
+                log.error("A worker could not start: %s", outcome)
 
     logs.configure(settings.log_format)
     threading.Thread(target=_follow_parent, daemon=True).start()

@@ -4,6 +4,7 @@ import json
 import random
 import re
 import socket
+from contextlib import ExitStack
 
 import pytest
 
@@ -96,3 +97,18 @@ def test_head_has_no_body(link):
     link.sendall(LIVE.replace(b"GET", b"HEAD") + LIVE.replace(b"1.1", b"1.0"))
     received = b"".join(iter(lambda: link.recv(999), b""))
     assert (received.count(b"200 OK"), received.count(b'{"live":true}')) == (2, 1)
+
+
+def test_a_client_that_sends_too_much_still_hears_why(server):
+    status, body = server.http("/v1/classify", bytes(70 << 20))
+    assert (status, b"65 MiB" in body) == (413, True)
+
+
+def test_stalled_uploads_take_no_callers_place(serve, folder, fashion):
+    server = serve(folder, "--max-calls", 2)
+    with ExitStack() as links:
+        for _ in range(5):
+            address = ("127.0.0.1", server.ports["http_port"])
+            links.enter_context(socket.create_connection(address)).sendall(post(b"ab")[:-1])
+        wait_for(lambda: server.metric("sartor_queue_bytes") == 5)
+        assert server.http("/v1/classify", png(fashion.images[0]))[0] == 200

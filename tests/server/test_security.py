@@ -2,13 +2,14 @@ import ssl
 import urllib.request
 
 import grpc
+import numpy as np
 import pytest
 import trustme
 
 from sartor.inference import inference_pb2
 from sartor.v1 import classifier_pb2
 from sartor_client import Client, Tls, Unauthenticated, Unavailable
-from tests.harness import sartor
+from tests.harness import png, sartor
 
 TOKEN = "correct-horse"
 METHODS = [
@@ -72,12 +73,13 @@ def test_mutual_tls_on_both_ports_with_a_plain_probe(serve, folder, fashion, pem
         with pytest.raises(Unavailable, match="not a Sartor server"):
             probe.models()
 
-    url = f"https://localhost:{server.ports['http_port']}/v1/models"
+    url = f"https://localhost:{server.ports['http_port']}/v1/classify"
     context = ssl.create_default_context(cafile=pems / "ca.pem")
     with pytest.raises(OSError):
         urllib.request.urlopen(url, context=context)
     context.load_cert_chain(*own)
-    assert urllib.request.urlopen(url, context=context).status == 200
+    photo = png(np.kron(fashion.images[2], np.ones((40, 40), np.uint8)))
+    assert b'"label":"Trouser"' in urllib.request.urlopen(url, photo, context=context).read()
 
 
 def test_half_a_configuration_is_an_error(folder, pems):

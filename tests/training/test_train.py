@@ -1,3 +1,4 @@
+import base64
 import platform
 import shutil
 import subprocess
@@ -115,6 +116,14 @@ def test_an_experiment_has_its_own_name_and_evaluate_applies_its_card(serve, tmp
     assert card.labels == ["Sneaker", "Sandal"]
     result = sartor_json("evaluate", "--target", serve("models").target)
     assert (result["total"], result["accuracy"]) == (2000, trained["test_accuracy"])
+
+
+def test_the_card_reveals_no_image(models):
+    card, _ = model_file.unseal((models / "softmax.onnx").read_bytes())
+    images = datasets.load("fashion-mnist", "train").images.reshape(-1, 784)
+    for probe in card.probes:
+        pixels = np.frombuffer(base64.b64decode(probe.pixels), np.uint8)
+        assert (images == pixels).mean(axis=1).max() < 0.6
 
 
 def test_pictures_are_drawn(tmp_path):

@@ -57,10 +57,12 @@ def measure(graph: bytes, test: Examples) -> dict[str, float]:
 def write(path: Path, graph: bytes, card: Card, images: Pixels) -> None:
     """Add probes drawn from `images` to the card, seal the file and move it into place."""
     session = Session(graph)
+    # Any caller can read the card, so a probe takes each pixel from a different image.
+    donors = np.random.default_rng(0).integers(len(images), size=(64, *card.size))
+    mosaics = np.take_along_axis(images, donors, axis=0)
     # Doubtful answers move most under a faulty CPU, and white is where integer sums overflow.
-    doubtful = images[session.run(images[:1000]).max(axis=1).argsort()[:3]]
-    blend = images[:1000].mean(axis=0, keepdims=True).astype(np.uint8)
-    inputs = np.concatenate([doubtful, blend, np.full_like(blend, 255)])
+    doubtful = mosaics[session.run(mosaics).max(axis=1).argsort()[:4]]
+    inputs = np.concatenate([doubtful, np.full_like(doubtful[:1], 255)])
     probes = [
         Probe(base64.b64encode(pixels.data).decode(), answer.astype(float).round(6).tolist())
         for pixels, answer in zip(inputs, session.run(inputs), strict=True)
