@@ -20,11 +20,10 @@ _FATAL_ONLY = 4
 class Session:
     """A loaded graph. It may be run from several threads at once."""
 
-    def __init__(self, graph: bytes, threads: int = 1) -> None:
+    def __init__(self, graph: bytes) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = 1  # a thread for each batch scales better
         options.log_severity_level = _FATAL_ONLY  # failures also arrive as exceptions
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.load_model_format", "ONNX")
         try:
             self._session = onnxruntime.InferenceSession(

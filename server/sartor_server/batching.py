@@ -2,7 +2,7 @@
 
 Cheap work runs on the event loop, because a hop to a thread would cost more than the work.
 Small requests that arrive in the same turn of the loop share a run; nothing waits for company.
-Costly work runs on one thread in short slices, so the loop and small requests never wait long.
+Costly work runs on threads in short slices, so the loop and small requests never wait long.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,20 +31,28 @@ class _Job:
     # but no job waits for ever.
     due: float
     model: Model = field(compare=False)
-    remaining: Pixels = field(compare=False)
+    remaining: Pixels = field(compare=False)  # not yet begun
+    unfinished: int = field(compare=False)
+    probabilities: Floats = field(compare=False)
     answer: asyncio.Future[Scores] = field(compare=False)
-    finished: list[Floats] = field(compare=False, default_factory=list)
+
+
+class _Part(NamedTuple):
+    job: _Job
+    images: Pixels
+    destination: Floats  # its rows of the job's probabilities
 
 
 class Batcher:
-    def __init__(self, on_run: Callable[[Model, Pixels, Scores], None]) -> None:
+    def __init__(self, on_run: Callable[[Model, Pixels, Scores], None], threads: int) -> None:
         self._on_run = on_run
         self._loop = asyncio.get_running_loop()
         self._gathered: dict[Model, list[tuple[Pixels, asyncio.Future[Scores]]]] = {}
         self._gathered_seconds = 0.0
         self._queue: list[_Job] = []
-        self._worker: asyncio.Task[None] | None = None
-        self._thread = ThreadPoolExecutor(1, "model")
+        self._threads = threads
+        self._pool = ThreadPoolExecutor(threads, "model")
+        self._workers: list[asyncio.Task[None]] = []
         self._slowdown = 1.0  # how much longer runs take now than when the model was warmed
 
     async def run(
@@ -85,16 +94,19 @@ class Batcher:
     async def _enqueue(
         self, model: Model, images: Pixels, seconds: float, time_left: float | None
     ) -> Scores:
-        job = _Job(time.monotonic() + seconds, model, images, self._loop.create_future())
+        due = time.monotonic() + seconds
         if time_left is not None:
             # Work that misses its deadline is wasted, and makes the work behind it miss too.
-            ahead = (other for other in self._queue if other < job)
-            wait = sum(len(other.remaining) * other.model.seconds_per_image for other in ahead)
-            if wait and (2 * wait + seconds) * self._slowdown > time_left:
+            ahead = (job for job in self._queue if job.due < due)
+            wait = sum(len(job.remaining) * job.model.seconds_per_image for job in ahead)
+            if wait and (2 * wait + seconds) * self._slowdown / self._threads > time_left:
                 raise Overloaded("the server is too busy to answer within the deadline")
+        probabilities = np.empty((len(images), len(model.card.labels)), np.float32)
+        job = _Job(due, model, images, len(images), probabilities, self._loop.create_future())
         heapq.heappush(self._queue, job)
-        if not self._worker or self._worker.done():
-            self._worker = self._loop.create_task(self._work())
+        self._workers = [worker for worker in self._workers if not worker.done()]
+        while len(self._workers) < self._threads:
+            self._workers.append(self._loop.create_task(self._work()))
         try:
             return await job.answer
         finally:
@@ -102,36 +114,37 @@ class Batcher:
 
     async def _work(self) -> None:
         while parts := self._next_slice():
-            model, together = parts[0][0].model, _joined([images for _, images in parts])
+            model, together = parts[0].job.model, _joined([part.images for part in parts])
             started = time.monotonic()
             try:
-                probabilities = await self._loop.run_in_executor(self._thread, model.run, together)
+                probabilities = await self._loop.run_in_executor(self._pool, model.run, together)
             except Exception as error:
-                _fail([job.answer for job, _ in parts], error)
+                _fail([part.job.answer for part in parts], error)
                 continue
             expected = max(len(together) * model.seconds_per_image, _INLINE_SECONDS)
             self._slowdown += 0.1 * ((time.monotonic() - started) / expected - self._slowdown)
 
             self._scored(model, together, probabilities)
-            for job, images in parts:
-                own, probabilities = np.split(probabilities, [len(images)])
-                job.finished.append(own)
-                if not len(job.remaining) and not job.answer.done():
-                    job.answer.set_result(Scores(np.concatenate(job.finished)))
+            for job, images, destination in parts:
+                destination[:], probabilities = np.split(probabilities, [len(images)])
+                job.unfinished -= len(images)
+                if not job.unfinished and not job.answer.done():
+                    job.answer.set_result(Scores(job.probabilities))
 
-    def _next_slice(self) -> list[tuple[_Job, Pixels]]:
+    def _next_slice(self) -> list[_Part]:
         """Images from the most urgent jobs, as long as they are for one model."""
-        parts: list[tuple[_Job, Pixels]] = []
+        parts: list[_Part] = []
         seconds = _SLICE_SECONDS
         while self._queue and seconds > 0:
             job = self._queue[0]
             if not job.answer.done():
-                if parts and job.model is not parts[0][0].model:
+                if parts and job.model is not parts[0].job.model:
                     break
                 count = int(seconds / job.model.seconds_per_image) + 1
-                images, job.remaining = job.remaining[:count], job.remaining[count:]
-                parts.append((job, images))
-                seconds -= len(images) * job.model.seconds_per_image
+                destination = job.probabilities[-len(job.remaining) :][:count]
+                parts.append(_Part(job, job.remaining[:count], destination))
+                job.remaining = job.remaining[count:]
+                seconds -= len(destination) * job.model.seconds_per_image
             if job.answer.done() or not len(job.remaining):
                 heapq.heappop(self._queue)
         return parts

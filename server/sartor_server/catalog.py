@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Iterator
 
-from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadModel, ModelChanged, ModelNotFound, SartorError, Unavailable
 from sartor_core.files import read_at_most
 from sartor_core.limits import MAX_MODEL_BYTES
@@ -91,7 +90,7 @@ class Catalog:
         settings = self._settings
         try:
             content = read_at_most(source.path, MAX_MODEL_BYTES)
-            model = loading.load(slot, content, usable_cpus() // settings.workers)
+            model = loading.load(slot, content)
             if slot in served and served[slot].digest == model.digest:
                 return None
             if (

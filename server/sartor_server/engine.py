@@ -20,7 +20,7 @@ from sartor_server.loading import Model
 from sartor_server.monitor import Monitor
 from sartor_server.scores import Scores
 
-_DECODERS = 2  # so that one huge file does not hold up all other photos
+_MOST_DECODERS = 8  # and at least two, so that one huge file does not hold up all other photos
 _DECODING_TURN = 0.02  # seconds
 
 
@@ -31,12 +31,12 @@ class Answer(NamedTuple):
 
 
 class Engine:
-    def __init__(self, catalog: Catalog, admission: Admission) -> None:
+    def __init__(self, catalog: Catalog, admission: Admission, cpus: int) -> None:
         self.catalog = catalog
         self.admission = admission
         self.monitor = Monitor(admission)
-        self._batcher = Batcher(self.monitor.observe)
-        self._decoders = ThreadPoolExecutor(_DECODERS, "decode")
+        self._batcher = Batcher(self.monitor.observe, max(1, cpus - 1))  # one is the event loop's
+        self._decoders = ThreadPoolExecutor(min(max(2, cpus), _MOST_DECODERS), "decode")
 
     async def classify_pixels(
         self, model: Model, pixels: Buffer, shape: Sequence[int], time_left: float | None = None

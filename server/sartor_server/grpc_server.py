@@ -57,7 +57,7 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
         # With probing, each call's window grows until unread messages fill the memory.
         ("grpc.http2.bdp_probe", False),
-        ("grpc.http2.lookahead_bytes", MIB),
+        ("grpc.http2.lookahead_bytes", MIB // 2),
         ("grpc.http2.max_frame_size", 4 * MIB),
         ("grpc.max_connection_age_ms", int(settings.connection_age * 1000)),
         # Clients ping, to notice a frozen server.

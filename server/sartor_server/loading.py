@@ -16,7 +16,7 @@ from sartor_server.discovery import Slot
 from sartor_server.settings import Gate
 
 _PROBE_TOLERANCE = 0.01
-_HEAVY = 5e-6  # seconds per image, above which threads pay and activations crowd the cache
+_HEAVY = 5e-6  # seconds per image, above which activations crowd the cache
 
 
 @dataclass(eq=False)
@@ -35,7 +35,7 @@ class Model:
         return self.session.run(images, chunk=32 if self.seconds_per_image > _HEAVY else 4096)
 
 
-def load(slot: Slot, content: bytes, threads: int = 1) -> Model:
+def load(slot: Slot, content: bytes) -> Model:
     card, digest = model_file.unseal(content)
     session = Session(content)
     _check_contract(card, session)
@@ -45,9 +45,6 @@ def load(slot: Slot, content: bytes, threads: int = 1) -> Model:
         raise
     except Exception as error:  # onnxruntime's exception types share no other base
         raise BadModel(f"it fails on its card's inputs: {error}") from error
-    if cost > _HEAVY and threads > 1:
-        session = Session(content, threads)
-        _replay_probes(card, session)
     return Model(*slot, digest, card, session, cost)
 
 

@@ -13,6 +13,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2
 
 from sartor_core.allocator import keep_freed_memory
+from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput
 from sartor_server import grpc_server, security
 from sartor_server.admission import Admission
@@ -68,7 +69,7 @@ class Server:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._settings = settings
         self._catalog = catalog
-        self._engine = Engine(catalog, Admission(settings))
+        self._engine = Engine(catalog, Admission(settings), usable_cpus() // settings.workers)
         self._streams = Streams(catalog, settings.max_streams)
         self._health = health.aio.HealthServicer()
         self._stopping = asyncio.Event()
@@ -124,10 +125,12 @@ class Server:
             await server.start()
 
     async def _look_for_models(self) -> None:
-        was_ready = self._is_ready()
+        before = self._catalog.models
         await asyncio.to_thread(self._catalog.refresh)
-        if self._is_ready() != was_ready:
-            await self._report_health()
+        if self._catalog.models is not before:
+            self._engine.monitor.flush()  # it is the last to hold on to a withdrawn model
+            if bool(self._catalog.models) != bool(before):
+                await self._report_health()
 
     async def _tidy(self) -> None:
         self._streams.end_expired()
