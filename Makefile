@@ -44,7 +44,8 @@ lock: | $(BIN)/pip  ## Pin the images' dependencies; ARGS=--upgrade takes newer 
 	$(BIN)/pip install -q 'uv>=0.14'
 	PATH="$(abspath $(BIN)):$$PATH" deploy/lock.sh $(ARGS)
 
-FETCH = $(BIN)/python -c 'import sys; sys.tracebacklimit = 0; from sartor_core.datasets.fashion_mnist import load; load("train"); load("test")'
+FETCH = $(BIN)/python -c "import sys, sartor_core.datasets as data; sys.tracebacklimit = 0; \
+	data.load('fashion-mnist', 'train'); data.load('fashion-mnist', 'test')"
 
 data: $(VENV)/.train
 	@$(FETCH) || { $(call apt_install,dataset-fashion-mnist,false); $(FETCH); }

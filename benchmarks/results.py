@@ -93,8 +93,8 @@ def write_docs(text: str, lines: list[Line]) -> None:
     figure = Figure((9, 0.34 * len(lines) + 1), layout="constrained")
     axes, places = figure.subplots(), range(len(lines))
     ratios = [line.ratio for line in lines]
-    bars = axes.barh(places, ratios, color=["#2358c4" if it >= 1 else "#c4532a" for it in ratios])
-    axes.bar_label(bars, fmt="%.2f×", label_type="center", color="white", fontsize=8)
+    axes.barh(places, ratios, color=["#2358c4" if it >= 1 else "#c4532a" for it in ratios])
+    axes.secondary_yaxis("right").set_yticks(places, [f"{it:.2f}×" for it in ratios], fontsize=9)
     axes.scatter([line.target for line in lines], places, marker="|", s=220, c="k", label="target")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_yticks(places, [f"{line.row.work}: {line.peer}" for line in lines], fontsize=9)

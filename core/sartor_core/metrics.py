@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -89,8 +90,9 @@ class Outcomes:
 
     def confusion(self) -> Integers:
         """Counts with the true class down and the predicted class across."""
-        pairs = self.truth.astype(np.intp) * self.classes + self.predicted
-        return np.bincount(pairs, minlength=self.classes**2).reshape(self.classes, self.classes)
+        counts = np.zeros((self.classes, self.classes), int)
+        np.add.at(counts, (self.truth, self.predicted), 1)
+        return counts
 
     def by_class(self) -> ClassScores:
         confusion = self.confusion()
@@ -103,13 +105,12 @@ class Outcomes:
         )
 
     def reliability(self) -> Reliability:
-        bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], self.confidence)
-        images = np.bincount(bins)
-        used = images > 0
+        histogram = partial(np.histogram, bins=CALIBRATION_BINS, range=(0, 1))
+        confidence = self.confidence.clip(max=1)
+        images, right = histogram(confidence)[0], histogram(confidence[self.right])[0]
+        total_confidence, used = histogram(confidence, weights=confidence)[0], images > 0
         return Reliability(
-            confidence=np.bincount(bins, self.confidence)[used] / images[used],
-            accuracy=np.bincount(bins, self.right)[used] / images[used],
-            images=images[used],
+            total_confidence[used] / images[used], right[used] / images[used], images[used]
         )
 
     def calibration_error(self) -> float:
