@@ -92,7 +92,7 @@ class Pipeline:
             return job.outcome
 
     def _feed(self, requests: Iterable[Request]) -> None:
-        window = self._lanes * (_DEPTH + 1)
+        window = self._lanes * _DEPTH
         try:
             for number, request in enumerate(requests):
                 job = _Job(number, request, Patience(self._deadline))

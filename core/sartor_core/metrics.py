@@ -58,7 +58,7 @@ class Outcomes:
         truth = self.truth[batch]
         predicted, on_truth = probabilities.argmax(axis=1), probabilities[rows, truth]
         self.predicted[batch] = predicted
-        self.confidence[batch] = probabilities[rows, predicted]
+        self.confidence[batch] = np.minimum(probabilities[rows, predicted], 1)
         self.true_probability[batch] = on_truth
         # A tie goes to the lower class, as it does for the label itself.
         wrong = np.flatnonzero(predicted != truth)
@@ -86,7 +86,8 @@ class Outcomes:
 
     def log_loss(self) -> float:
         tiny = np.finfo(np.float32).eps
-        return float(-np.log(self.true_probability.clip(tiny, 1 - tiny)).mean(dtype=np.float64))
+        clipped = self.true_probability.clip(tiny, 1 - tiny)
+        return float(-np.log(clipped, out=clipped).mean(dtype=np.float64))
 
     def confusion(self) -> Integers:
         """Counts with the true class down and the predicted class across."""
@@ -106,7 +107,7 @@ class Outcomes:
 
     def reliability(self) -> Reliability:
         histogram = partial(np.histogram, bins=CALIBRATION_BINS, range=(0, 1))
-        confidence = self.confidence.clip(max=1)
+        confidence = self.confidence
         images, right = histogram(confidence)[0], histogram(confidence[self.right])[0]
         total_confidence, used = histogram(confidence, weights=confidence)[0], images > 0
         return Reliability(

@@ -82,6 +82,13 @@ def test_csv_as_spreadsheets_save_it(tmp_path, sample, text):
     assert_reads_as(tmp_path / "set.csv", sample)
 
 
+def test_headings_put_shuffled_columns_right_and_leave_others_out(tmp_path, sample):
+    table = np.array([[*row.split(","), "note"] for row in csv_text(sample).split()])
+    shuffled = np.random.default_rng(0).permutation(table, axis=1)
+    np.savetxt(tmp_path / "set.csv", shuffled, "%s", ",")
+    assert_reads_as(tmp_path / "set.csv", sample)
+
+
 def test_folders_match_by_name_and_ignore_litter(tmp_path, fashion, sample):
     write_folder(
         tmp_path / "test", sample, [name.upper().replace("/", " ") for name in sample.classes]
@@ -115,7 +122,7 @@ def test_the_content_split_ignores_other_images_and_their_order(fashion):
         (lambda row: row[1:], "line 6 has no label"),
         (lambda row: "12" + row[1:], "image 4: the label 12 is out of range"),
         (lambda row: "-1" + row[1:], "image 4: the label -1"),
-        (lambda row: "Hat" + row[1:], "lacks: .'Hat'"),
+        (lambda row: "n/a" + row[1:], "line 6: the label 'n/a' is not a number"),
     ],
 )
 def test_a_bad_row_is_named(tmp_path, sample, damage, message):

@@ -79,11 +79,9 @@ def _class_names(training: Examples, test: Examples) -> list[str]:
     if training.classes is None:
         highest = max(part.labels.max(initial=0) for part in (training, test))
         return [str(number) for number in range(highest + 1)]
-    return sorted(training.classes, key=int) if _numbers(training.classes) else training.classes
-
-
-def _numbers(names: list[str]) -> bool:
-    return all(map(str.isdecimal, names))
+    if all(map(str.isdecimal, training.classes)):
+        return sorted(training.classes, key=int)
+    return training.classes
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ Line = tuple[int, str]  # its number and its text
 
 _BLOCK = 2000  # lines parsed at a time; the first block also settles the layout
 _LABEL_HEADINGS = {"label", "labels", "class", "category", "target", "y", "digit"}
+_NUMBERED = re.compile(r"(\D*)(\d+)")
 _INDEX_HEADINGS = {"", "id", "index", "unnamed: 0"}
 
 
@@ -51,16 +53,21 @@ def _filled_lines(file: Iterable[str]) -> Iterator[Line]:
 
 def _read(path: Path, lines: Iterator[Line]) -> Examples:
     layout, block = _find_layout(path, list(islice(lines, _BLOCK)))
-    pixels, labels, white = bytearray(), list[str](), 0
+    pixels, labels, places, white = bytearray(), list[str](), list[int](), 0
     while block:
         values, names = _parse(path, block, layout)
         if values.any():
             white = white or white_level(values)
-        pixels += to_bytes(path, values, white or 255, [number for number, _ in block]).data
+        places += [number for number, _ in block]
+        pixels += to_bytes(path, values, white or 255, places[-len(block) :]).data
         labels += names
         block = list(islice(lines, _BLOCK))
     images = np.frombuffer(pixels, np.uint8).reshape(len(labels), -1)
     numbers = [_number(label) for label in labels]
+    # A few words among numbers, such as "n/a", are gaps rather than a class.
+    if 0 < numbers.count(None) <= max(1, len(numbers) / 100) < len(numbers) - 1:
+        at = numbers.index(None)
+        raise BadInput(f"{path}, line {places[at]}: the label {quoted(labels[at])} is not a number")
     return from_arrays(path, images, np.array(labels if None in numbers else numbers))
 
 
@@ -82,6 +89,8 @@ def _find_layout(path: Path, lines: list[Line]) -> tuple[_Layout, list[Line]]:
     if start == len(lines):
         raise BadInput(f"{path} has a header but no rows")
 
+    if layout := _layout_by_headings(delimiter, header):
+        return layout, lines[start:]
     used = list(range(bool(header) and header[0] in _INDEX_HEADINGS, columns))
     if math.isqrt(len(used) - 1) ** 2 != len(used) - 1:
         raise BadInput(
@@ -90,6 +99,17 @@ def _find_layout(path: Path, lines: list[Line]) -> tuple[_Layout, list[Line]]:
         )
     label = _label_column(path, used, header, [row for row in rows[start:] if len(row) == columns])
     return _Layout(delimiter, columns, label, [at for at in used if at != label]), lines[start:]
+
+
+def _layout_by_headings(delimiter: str, header: list[str]) -> _Layout | None:
+    """Given headings such as label, pixel1 and pixel2, order and other columns do not matter."""
+    labels = [at for at, name in enumerate(header) if name in _LABEL_HEADINGS]
+    numbered = {at: found for at, name in enumerate(header) if (found := _NUMBERED.fullmatch(name))}
+    if not labels or len({found[1] for found in numbered.values()}) != 1:
+        return None
+    pixels = sorted(numbered, key=lambda at: int(numbered[at][2]))
+    is_square = math.isqrt(len(pixels)) ** 2 == len(pixels) > 1
+    return _Layout(delimiter, len(header), labels[0], pixels) if is_square else None
 
 
 def _is_title(row: list[str], columns: int) -> bool:
@@ -139,13 +159,14 @@ def _parse(path: Path, block: list[Line], layout: _Layout) -> tuple[NDArray[Any]
         return 0
 
     texts = [text for _, text in block]
+    unused = set(range(layout.columns)).difference(layout.pixels)
     try:
         values = np.loadtxt(
             texts,
             np.float32,
             comments=None,
             delimiter=layout.delimiter,
-            converters={layout.label: take_label},
+            converters=dict.fromkeys(unused, lambda _: 0) | {layout.label: take_label},
             quotechar='"',
             ndmin=2,
         )
@@ -159,7 +180,7 @@ def _parse(path: Path, block: list[Line], layout: _Layout) -> tuple[NDArray[Any]
 
 def _parse_line(path: Path, line: Line, layout: _Layout) -> tuple[NDArray[Any], str]:
     place, cells = f"{path}, line {line[0]}", _cells(line[1], layout.delimiter)
-    if len(cells) != layout.columns:
+    if not max(layout.label, *layout.pixels) < len(cells) <= layout.columns:
         raise BadInput(f"{place} has {len(cells)} values; the other rows have {layout.columns}")
     if not cells[layout.label]:
         raise BadInput(f"{place} has no label")
