@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, Unpack
 
 from sartor_client import merging
@@ -50,7 +49,11 @@ class AsyncClient:
         return await answers[-1]
 
     async def classify_batch(self, images: Images, **options: Unpack[Options]) -> Predictions:
-        return await asyncio.to_thread(partial(self._client.classify_batch, images, **options))
+        wanted: Future[None] = Future()
+        try:
+            return await asyncio.to_thread(self._client._classify_batch, images, options, wanted)
+        finally:
+            wanted.cancel()
 
     async def stream(
         self,
@@ -60,8 +63,9 @@ class AsyncClient:
         **options: Unpack[Options],
     ) -> AsyncGenerator[Predictions, None]:
         loop, ask = asyncio.get_running_loop(), self._client._ask(options)
+        pulling: list[Future[Any]] = []
         if isinstance(source, AsyncIterable):
-            source = _from_another_thread(source, loop)
+            source = _from_another_thread(source, loop, pulling)
         reader = ThreadPoolExecutor(1)  # it may wait long, so it takes no thread from a pool
         pipeline = await loop.run_in_executor(
             reader, Pipeline, self._client._connection, ask.timeout
@@ -72,6 +76,8 @@ class AsyncClient:
                 yield answer
         finally:
             pipeline.close()
+            for pull in pulling:
+                pull.cancel()  # or it would take the source's next item and lose it
             reader.shutdown(wait=False)
 
     async def models(self) -> Listing:
@@ -111,12 +117,15 @@ class AsyncClient:
 
 
 def _from_another_thread(
-    source: AsyncIterable[Any], loop: asyncio.AbstractEventLoop
+    source: AsyncIterable[Any], loop: asyncio.AbstractEventLoop, pulling: list[Future[Any]]
 ) -> Iterator[Any]:
     items = aiter(source)
 
     async def pull() -> Any:
         return await anext(items, _END)
 
-    while (item := asyncio.run_coroutine_threadsafe(pull(), loop).result()) is not _END:
+    while True:
+        pulling[:] = [asyncio.run_coroutine_threadsafe(pull(), loop)]
+        if (item := pulling[0].result()) is _END:
+            return
         yield item

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future
 from itertools import chain, islice
 from typing import Any, Self, TypedDict, Unpack
 
@@ -12,10 +13,12 @@ from sartor_client.messages import Ask
 from sartor_client.results import Listing, Prediction, Predictions
 from sartor_client.streaming import Pipeline
 from sartor_core.errors import BadInput, ModelChanged
-from sartor_core.token import read_token
+from sartor_core.token import checked_token, read_token
 
 TARGET = "127.0.0.1:50051"
+SETTLING = 1.0  # seconds in which all of a server's workers notice a changed model
 _LISTING_TIMEOUT = 6.0
+_FOR_EVER = 1e6  # seconds; longer waits overflow the clocks below us
 
 
 class Options(TypedDict, total=False):
@@ -45,9 +48,10 @@ class Client:
         timeout: float = 30.0,
         streams: int = 2,
     ) -> None:
-        self._connection = Connection(target, token or read_token(), tls, max(1, streams))
+        token = checked_token(token, "`token`") if token else read_token()
+        self._connection = Connection(target, token, tls, max(1, streams))
         self._merger = merging.Merger(self._connection)
-        self._defaults = Ask(model, 0, "", False, timeout)
+        self._defaults = Ask(model, 0, "", False, min(timeout, _FOR_EVER))
 
     def classify(self, image: Image, **options: Unpack[Options]) -> Prediction:
         """Label one image: a uint8 [H, W] array, a path, a file's bytes or a PIL image."""
@@ -59,15 +63,7 @@ class Client:
     def classify_batch(self, images: Images, **options: Unpack[Options]) -> Predictions:
         """Label any number of images with one and the same model: a uint8 [N, H, W] array or a
         list of images. A `timeout` given here covers the whole call."""
-        ask, deadline = self._ask(options), time.monotonic() + options.get("timeout", float("inf"))
-        if isinstance(images, Iterator):
-            images = list(images)  # they may be needed twice
-        try:
-            return self._classify_batch(images, ask, deadline)
-        except ModelChanged:
-            if ask.digest:
-                raise
-            return self._classify_batch(images, ask, deadline)
+        return self._classify_batch(images, options, Future())
 
     def stream(
         self,
@@ -102,7 +98,6 @@ class Client:
 
     def close(self) -> None:
         self._connection.close()
-        self._merger.senders.shutdown(wait=False)
 
     def __enter__(self) -> Self:
         return self
@@ -111,9 +106,29 @@ class Client:
         self.close()
 
     def _ask(self, options: Options) -> Ask:
-        return self._defaults._replace(**options) if options else self._defaults
+        if not options:
+            return self._defaults
+        ask = self._defaults._replace(**options)
+        return ask._replace(timeout=min(ask.timeout, _FOR_EVER))
 
-    def _classify_batch(self, images: Images, ask: Ask, deadline: float) -> Predictions:
+    def _classify_batch(
+        self, images: Images, options: Options, wanted: Future[None]
+    ) -> Predictions:
+        """Cancelling `wanted` stops the work."""
+        ask, deadline = self._ask(options), time.monotonic() + options.get("timeout", float("inf"))
+        if isinstance(images, Iterator):
+            images = list(images)  # they may be needed twice
+        try:
+            return self._with_one_model(images, ask, deadline, wanted)
+        except ModelChanged:
+            if ask.digest:
+                raise
+            time.sleep(SETTLING)
+            return self._with_one_model(images, ask, deadline, wanted)
+
+    def _with_one_model(
+        self, images: Images, ask: Ask, deadline: float, wanted: Future[None]
+    ) -> Predictions:
         batches = inputs.batches(images)
         if not (first := list(islice(batches, 2))):
             raise BadInput("the batch is empty")
@@ -123,7 +138,9 @@ class Client:
             name, _, digest = self.models().find(ask.model, ask.version).ref
             ask = ask._replace(model=name, digest=digest)
         requests = (messages.encode(batch, ask) for batch in chain(first, batches))
-        return Predictions.join([*Pipeline(self._connection, ask.timeout, deadline).run(requests)])
+        pipeline = Pipeline(self._connection, ask.timeout, deadline)
+        wanted.add_done_callback(lambda _: pipeline.close())
+        return Predictions.join([*pipeline.run(requests)])
 
 
 def requests_for(

@@ -1,5 +1,6 @@
 """Is B better than A? Both answer the same images, so only the images that flip are evidence."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ _FLIPS_ON_SCREEN = 3
 
 
 def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
+    a, b = _narrowed(a, b), _narrowed(b, a)
     _check_same_images(a, b)
     right_a, right_b, truth = a.outcomes.right, b.outcomes.right, a.outcomes.truth
     gained, lost = int(np.sum(right_b & ~right_a)), int(np.sum(right_a & ~right_b))
@@ -55,6 +57,14 @@ def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
     }
 
 
+def _narrowed(side: Evaluation, other: Evaluation) -> Evaluation:
+    """Where the other model was trained on this data, only its held-out split is fair to both."""
+    if side.examples.undivided and len(side.examples) > len(other.examples):
+        kept = side.examples.in_test_part()
+        return replace(side, examples=side.examples[kept], outcomes=side.outcomes[kept])
+    return side
+
+
 def _check_same_images(a: Evaluation, b: Evaluation) -> None:
     numbers: dict[str, int] = {}  # one numbering for both, as their classes may differ in order
     truths = [
@@ -67,7 +77,7 @@ def _check_same_images(a: Evaluation, b: Evaluation) -> None:
         raise BadInput(
             f"the models do not take the same test images: {len(truths[0]):,} of "
             f"{quoted(a.model.card.labels)} against {len(truths[1]):,} of "
-            f"{quoted(b.model.card.labels)}. Give --data that holds only images for both"
+            f"{quoted(b.model.card.labels)}. Compare models that have the same classes"
         )
 
 

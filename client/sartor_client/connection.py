@@ -4,6 +4,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -73,6 +74,7 @@ class Connection:
         self.metadata = (("authorization", f"Bearer {token}"),) if token else None
         self.has_answered = False
         self.resent = 0
+        self.on_close: set[Callable[[], None]] = set()
         self._hosts = _hosts(target)
         self._credentials = tls.credentials() if tls else None
         self._streams = streams
@@ -136,8 +138,11 @@ class Connection:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            for link in self._links.values():
-                link.channel.close()
+            links = list(self._links.values())
+        for stop in list(self.on_close):
+            stop()
+        for link in links:
+            link.channel.close()
 
     def _resolve(self) -> None:
         addresses = [(name, address) for name in self._hosts for address in _addresses(name)]

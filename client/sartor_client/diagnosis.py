@@ -30,19 +30,20 @@ def diagnose(client: Client, model: ModelInfo, examples: Examples, outcomes: Out
     if examples.images.max() <= 1:
         return [f"{finding} The pixels are scaled to 0/1, and the model expects 0–255."]
 
+    halfway = (outcomes.accuracy + expected) / 2
+    confusion = outcomes.confusion()
+    usual_answers = confusion[confusion.any(axis=1)].argmax(axis=1)
+    consistent = confusion.max(axis=1).sum() / len(outcomes) > expected - _FAR_BELOW
+    if consistent and 1 < len(set(usual_answers.tolist())) == len(usual_answers):
+        return [f"{finding} Each class gets a consistent answer, so the labels may be reordered."]
+
     sample = examples[:: max(1, len(examples) // _SAMPLE)]
     accuracies = {}
     for slip, repair in _REPAIRS.items():
         if (images := repair(sample.images)).shape == sample.images.shape:
             answers = client.classify_batch(images, model=model.ref.name, digest=model.ref.digest)
             accuracies[slip] = float(np.mean(answers.label_ids == sample.labels))
-    halfway = (outcomes.accuracy + expected) / 2
     if accuracies[slip := max(accuracies, key=accuracies.__getitem__)] > halfway:
         return [f"{finding} The images look {slip}: undoing that gives {accuracies[slip]:.1%}."]
 
-    confusion = outcomes.confusion()
-    usual_answers = confusion[confusion.any(axis=1)].argmax(axis=1)
-    consistent = confusion.max(axis=1).sum() / len(outcomes) > halfway
-    if consistent and 1 < len(set(usual_answers.tolist())) == len(usual_answers):
-        return [f"{finding} Each class gets a consistent answer, so the labels may be reordered."]
     return [f"{finding} These images may differ in kind from those that it was trained on."]

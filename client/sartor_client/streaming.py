@@ -19,7 +19,7 @@ from sartor_client.connection import SERVICE, Connection
 from sartor_client.messages import Request
 from sartor_client.patience import Patience
 from sartor_client.results import Predictions
-from sartor_core.errors import SartorError, Unavailable
+from sartor_core.errors import BadInput, SartorError, Unavailable
 
 _DEPTH = 3  # unanswered requests on one stream
 _MAX_LANES = 16
@@ -60,6 +60,7 @@ class Pipeline:
         self._input_error: BaseException | None = None
 
     def run(self, requests: Iterable[Request]) -> Generator[Predictions, None, None]:
+        self._connection.on_close.add(self.close)
         threading.Thread(target=self._feed, args=(requests,), daemon=True).start()
         for _ in range(self._lanes):
             threading.Thread(target=self._lane, daemon=True).start()
@@ -72,6 +73,7 @@ class Pipeline:
             self.close()
 
     def close(self) -> None:
+        self._connection.on_close.discard(self.close)
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -82,14 +84,17 @@ class Pipeline:
     def _next_outcome(self) -> Predictions | BaseException | None:
         with self._changed:
             self._changed.wait_for(lambda: self._in_order or self._input_ended or self._closed)
-            if not self._in_order:
-                return self._input_error
-            job, seconds = self._in_order[0], min(self._timeout, self._deadline - time.monotonic())
-            if not self._changed.wait_for(lambda: job.outcome or self._closed, seconds):
-                return self._connection.timed_out()
-            self._in_order.popleft()
+            if self._in_order:
+                job, seconds = (
+                    self._in_order[0],
+                    min(self._timeout, self._deadline - time.monotonic()),
+                )
+                if not self._changed.wait_for(lambda: job.outcome or self._closed, seconds):
+                    return self._connection.timed_out()
+            if self._closed:
+                return BadInput("the client is closed")
             self._changed.notify_all()
-            return job.outcome
+            return self._in_order.popleft().outcome if self._in_order else self._input_error
 
     def _feed(self, requests: Iterable[Request]) -> None:
         window = self._lanes * _DEPTH

@@ -9,6 +9,7 @@ from pathlib import Path
 from sartor_core.errors import BadInput, TooLarge
 from sartor_core.limits import MIB
 
+_DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 
 
@@ -19,6 +20,8 @@ def read_at_most(path: Path, limit: int) -> bytes:
             content = file.read(size or limit + 1) if size <= limit else b""
     except OSError as error:
         raise BadInput(f"cannot read the file: {error.strerror}") from error
+    except ValueError as error:
+        raise BadInput(f"not a possible file name: {error}") from error
     if max(size, len(content)) > limit:
         raise TooLarge(f"the file is larger than the limit of {limit // MIB} MiB")
     return content
@@ -27,9 +30,10 @@ def read_at_most(path: Path, limit: int) -> bytes:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a hidden path to write, which takes the place of `path` only if all goes well."""
-    if path.exists() and not path.is_file() and not path.is_dir():
-        yield path  # a device or a pipe, such as /dev/stdout
+    if path.is_fifo() or path.is_char_device() or path.parent in _DEVICE_FOLDERS:
+        yield path
         return
+    path = path.resolve() if path.is_symlink() else path  # the link stays, and its file changes
     draft = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """Measures of a classifier's quality, from a few numbers per image."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -65,6 +65,10 @@ class Outcomes:
         others, own = probabilities[wrong], on_truth[wrong, None]
         ahead = (others > own) | (others == own) & (np.arange(self.classes) < truth[wrong, None])
         self.rank[start + wrong] = ahead.sum(axis=1)
+
+    def __getitem__(self, chosen: NDArray[np.bool_]) -> Self:
+        arrays = {name: it[chosen] for name, it in vars(self).items() if name != "classes"}
+        return replace(self, **arrays)
 
     def __len__(self) -> int:
         return len(self.truth)

@@ -14,6 +14,10 @@ def read_token(file: Path | None = None) -> str | None:
         source, token = "SARTOR_TOKEN", os.environ["SARTOR_TOKEN"]
     else:
         return None
+    return checked_token(token, source)
+
+
+def checked_token(token: str, source: str) -> str:
     # An empty token is a secret that failed to arrive, not a wish to go without one.
     if not (token := token.strip()) or not (token.isascii() and token.isprintable()):
         raise BadInput(f"{source} must hold a token: one line of printable ASCII")

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -13,6 +14,8 @@ from sartor_server.engine import Answer, Engine
 from sartor_server.http_calls import Call, Route, json_response
 from sartor_server.http_connection import Response
 from sartor_server.loading import Model
+
+_OPTION_FIELD = re.compile(rb'; *name="(model|version|digest|pictures)"$')
 
 
 def routes(engine: Engine) -> list[Route]:
@@ -50,11 +53,16 @@ def _form_files(content_type: bytes, body: bytes) -> list[bytes]:
             raise TooLarge(f"the form has more than {MAX_FILES_PER_REQUEST} files; split it")
         parts.append([])
 
+    def check_header(data: bytes, start: int, end: int) -> None:
+        if option := _OPTION_FIELD.search(data, start, end):
+            raise BadInput(f"give `{option[1].decode()}` in the query string, not in the form")
+
     try:
         MultipartParser(
             parse_options_header(content_type)[1][b"boundary"],
             {
                 "on_part_begin": begin_part,
+                "on_header_value": check_header,
                 "on_part_data": lambda data, start, end: parts[-1].append(data[start:end]),
                 "on_end": lambda: ended.append(True),
             },

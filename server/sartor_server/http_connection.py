@@ -155,6 +155,7 @@ class Connection(asyncio.BufferedProtocol):
                 step(self._incoming, *arguments)
             except SartorError as error:
                 self._incoming.refusal = error
+                self._application.release(self._incoming)  # to make room for the others
 
     def _feed(self, data: Buffer) -> None:
         try:

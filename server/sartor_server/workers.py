@@ -58,7 +58,10 @@ def _start(settings: Settings, shared: str) -> tuple[BaseProcess, "Connection[ob
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     worker = context.Process(target=_work, args=(settings, shared, sender))
+    # A worker inherits this, so Ctrl-C cannot break into its imports; we stop it ourselves.
+    ours = signal.signal(signal.SIGINT, signal.SIG_IGN)
     worker.start()
+    signal.signal(signal.SIGINT, ours)
     sender.close()
     return worker, receiver
 

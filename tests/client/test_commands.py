@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -164,3 +165,15 @@ def test_a_users_own_folder(serve, fashion, tmp_path, look):
         )
     assert raw.classes == ["légs", "tops"]
     np.testing.assert_allclose(files.probabilities, raw.probabilities, atol=1e-6)
+
+
+def test_the_held_out_split_is_used_only_where_it_applies(serve, models, fashion, tmp_path):
+    np.savez(own := tmp_path / "own.npz", fashion.images[:400], fashion.labels[:400])
+    np.savez(other := tmp_path / "other.npz", fashion.images[395:], fashion.labels[395:])
+    flags = ["--labels", ",".join(fashion.classes), "--epochs", 5, "--out", tmp_path / "own.onnx"]
+    sartor("train", "--data", own, *flags)
+    shutil.copy(models / "softmax.onnx", tmp_path)
+    target = ["--target", serve(tmp_path).target]
+    assert sartor_json("evaluate", *target, "--model", "own", "--data", other)["total"] == 9605
+    held_out = len(fashion[:400].split_by_content()[1])
+    assert sartor_json("compare", "softmax", "own", *target, "--data", own)["total"] == held_out

@@ -10,7 +10,7 @@ from PIL import Image
 
 import sartor_client
 from sartor_client import AsyncClient, BadInput, BlankImage, Client, DeadlineExceeded, ModelNotFound
-from tests.harness import png
+from tests.harness import png, wait_for
 
 
 def test_every_kind_of_input_gives_the_same_answer(client, fashion, expected, tmp_path):
@@ -150,3 +150,43 @@ def test_a_silent_server_meets_the_deadline(fashion):
                     client.classify_batch(images)
             with pytest.raises(DeadlineExceeded):
                 list(client.stream(fashion.images))
+
+
+def test_closing_ends_a_waiting_stream_with_an_error(server, fashion):
+    source, client = queue.Queue(), server.client(timeout=float("inf"))
+    source.put(fashion.images[0])
+    answers = client.stream(iter(lambda: [source.get()], None))
+    assert next(answers).labels == ["Ankle boot"]
+    client.close()
+    for call in (lambda: next(answers), lambda: client.classify(fashion.images[0])):
+        with pytest.raises(BadInput, match="closed"):
+            call()
+
+
+def test_cancelled_async_work_stops_and_takes_no_more_input(server, fashion):
+    async def main():
+        waiting, cancelled = asyncio.Event(), asyncio.Event()
+
+        async def source():
+            yield fashion.images[0]
+            try:
+                waiting.set()
+                await asyncio.Future()
+            finally:
+                cancelled.set()
+
+        async with AsyncClient(server.target) as client:
+            await anext(answers := client.stream(source()))
+            await waiting.wait()
+            await answers.aclose()
+            await asyncio.wait_for(cancelled.wait(), 30)
+
+            many = np.tile(fashion.images, (20, 1, 1))
+            call = asyncio.create_task(client.classify_batch(many, model="cnn"))
+            await asyncio.to_thread(wait_for, lambda: server.metric("sartor_queue_bytes"))
+            call.cancel()
+            await asyncio.to_thread(wait_for, lambda: not server.metric("sartor_queue_bytes"))
+
+    before = server.metric("sartor_images_total", model="cnn")
+    asyncio.run(main())
+    assert server.metric("sartor_images_total", model="cnn") - before < 100_000

@@ -172,3 +172,19 @@ def test_damaged_idx_is_refused_in_little_memory_or_read_faithfully(tmp_path, da
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 5e6
+
+
+def test_splits_are_told_from_classes(tmp_path, fashion, sample):
+    write_folder(tmp_path / "kaggle/seg_train", fashion[50:60])
+    write_folder(tmp_path / "kaggle/seg_test", sample)
+    assert_reads_as(tmp_path / "kaggle", sample)
+    (write_folder(tmp_path / "described", sample) / "train.csv").write_text("file,class")
+    assert_reads_as(tmp_path / "described", sample)
+
+
+@pytest.mark.parametrize(
+    ("labels", "numbers"), [([1, 2], [0, 1]), ([3, 1], [2, 0]), ([0, 2], [0, 2])]
+)
+def test_numbers_match_classes_that_are_called_by_numbers(sample, labels, numbers):
+    examples = datasets.Examples("set", sample.images[:2], np.array(labels))
+    assert with_classes(examples, ["1", "2", "3"]).labels.tolist() == numbers

@@ -90,6 +90,8 @@ def test_plain_http_takes_a_body_or_a_form(server, fashion):
     headers = {"Content-Type": "multipart/form-data; boundary=b"}
     trouser, junk = json.loads(server.http("/v1/classify", form, headers)[1])["predictions"]
     assert (trouser["label"], "error" in junk) == ("Trouser", True)
+    option = form.replace(b'"image"; filename="f"', b'"model"', 1)
+    assert b"query string" in server.http("/v1/classify", option, headers)[1]
     assert server.http("/v1/classify", form[:90], headers)[0] == 400
     assert server.http("/v1/classify", b"junk")[0] == 400
     assert server.http("/v1/classify", b"x", {"Content-Length": str(10**9)})[0] == 413

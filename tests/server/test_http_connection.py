@@ -112,3 +112,15 @@ def test_stalled_uploads_take_no_callers_place(serve, folder, fashion):
             links.enter_context(socket.create_connection(address)).sendall(post(b"ab")[:-1])
         wait_for(lambda: server.metric("sartor_queue_bytes") == 5)
         assert server.http("/v1/classify", png(fashion.images[0]))[0] == 200
+
+
+def test_a_refused_upload_frees_its_room_at_once(serve, folder):
+    server, upload = serve(folder, "--max-queued-mb", 3), post(bytes(9 << 20))
+    address = ("127.0.0.1", server.ports["http_port"])
+    with socket.create_connection(address) as first, socket.create_connection(address) as second:
+        first.sendall(upload[: 2 << 20])
+        held = wait_for(lambda: (it := server.metric("sartor_queue_bytes")) > (2 << 20) - 99 and it)
+        second.sendall(upload[: 8 << 20])
+        wait_for(lambda: server.metric("sartor_queue_bytes") == held)
+        second.sendall(upload[8 << 20 :])
+        assert labels(second) == [429]

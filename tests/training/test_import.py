@@ -5,6 +5,7 @@ import torch
 from scipy.special import softmax
 from skl2onnx import to_onnx
 from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
 from torch import nn
 
 from sartor_core import model_file
@@ -101,3 +102,11 @@ def test_what_cannot_be_known_is_asked_for(tmp_path):
     assert model_file.unseal(out.read_bytes())[0].labels == ["a", "b", "c"]
     export(nn.Flatten(), (3, 8, 8), source)
     assert "expected grey images" in sartor(*command, status=2).stderr
+
+
+def test_an_svm_without_probabilities_is_refused(tmp_path, fashion):
+    X = fashion.images[:50].reshape(-1, 784).astype(np.float32)
+    onnx.save(
+        to_onnx(SVC().fit(X, fashion.labels[:50] > 4), X[:1]), source := tmp_path / "svc.onnx"
+    )
+    assert "probability=True" in sartor("import", source, "--input-max", 255, status=2).stderr

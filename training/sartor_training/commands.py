@@ -20,10 +20,12 @@ from sartor_core.terminal import (
     print_json,
     say,
 )
+from sartor_core.text import shortened
 from sartor_training import models
 
 _POSITIVE = click.FloatRange(0, float("inf"), min_open=True, max_open=True)
 _EXTRAS = {"train": ["torch", "onnx", "matplotlib"], "import": ["onnx"]}
+_USUAL = (None, "fast", "pixels", "one-hot", "subject")
 _APPLIES_TO = {
     "features": ["softmax", "logistic", "linear", "template"],
     "target": ["linear"],
@@ -96,7 +98,7 @@ def train(
     from sartor_training import splits, training
 
     name = data if data in datasets.BUILT_IN else Path(data).resolve().stem
-    out = out or _default_path(name, model, recipe, classes, resize, settings)
+    out = out or _default_path(name, model, [recipe, framing, *(classes or [])], resize, settings)
     if plot:
         from sartor_training import figures
 
@@ -105,6 +107,7 @@ def train(
 
     parts = splits.prepare(data, name, labels, classes, resize, framing)
     say(f"Training {model} on {len(parts.training):,} images; {len(parts.held_out):,} held out.")
+    say(f"Classes: {shortened(', '.join(parts.labels), 300)}")
     for note in parts.notes:
         say(note)
     chosen = training.recipe_for(model, recipe, len(parts.training), **settings)
@@ -128,17 +131,16 @@ def train(
 def _default_path(
     data: str,
     model: str,
-    recipe: str,
-    classes: list[str] | None,
+    choices: list[str],
     side: int | None,
     settings: dict[str, Any],
 ) -> Path:
     """An experiment gets its own name, so that it does not replace a model being served."""
-    variations = [recipe, settings["features"], settings["target"], *(classes or [])]
+    variations = [settings["features"], settings["target"], *choices]
     parts = [
         data,
         model,
-        *(it for it in variations if it not in (None, "fast", "pixels", "one-hot")),
+        *(it for it in variations if it not in _USUAL),
     ]
     if side:
         parts.append(f"{side}x{side}")
@@ -207,6 +209,8 @@ def import_(file: Path, out: Path | None, as_json: bool, **choices: Any) -> None
     card = import_model(file, out, Choices(**choices))
     if (accuracy := card.metrics.get("test_accuracy")) is not None:
         say(f"It gets {accuracy:.2%} of {card.metrics['test_images']:,} test images right.")
+        if accuracy < 1.25 / len(card.labels):
+            say("That is no better than guessing. Check --input-max, --mean, --std and --labels.")
     else:
         say("The model is unverified: pass --data to measure its accuracy.")
     if as_json:

@@ -35,6 +35,7 @@ def read(path: Path, size: tuple[int, int] | None) -> Foreign:
     try:
         model = onnx.load(path, format="protobuf")  # with any weights in files beside it
         classes = _class_names(model.graph)
+        _refuse_bare_svm(model.graph)
         _keep_one_input(model.graph)
         _keep_scores(model.graph)
         model.ir_version = max(model.ir_version, 4)  # earlier ones list weights as inputs
@@ -58,6 +59,15 @@ def _class_names(graph: onnx.GraphProto) -> list[str] | None:
         if attribute.name.startswith("classlabels_"):
             return [name.decode() for name in attribute.strings] or list(map(str, attribute.ints))
     return None
+
+
+def _refuse_bare_svm(graph: onnx.GraphProto) -> None:
+    """Its scores are margins between pairs of classes, and the largest need not be its label."""
+    for node in graph.node:
+        if node.op_type == "SVMClassifier" and not any(
+            it.name == "prob_a" for it in node.attribute
+        ):
+            raise BadModel("this SVM has no probabilities; fit it with probability=True")
 
 
 def _keep_one_input(graph: onnx.GraphProto) -> None:

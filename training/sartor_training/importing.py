@@ -38,9 +38,9 @@ def import_model(source: Path, out: Path, choices: Choices) -> Card:
     original = foreign.read(source, choices.size)
     trials = _trial_images(original.size)
     scores = _run(_wrap(original, choices, one_by_one=True), trials)
-    output, count = choices.output or _kind_of(scores), scores.shape[1]
-    if count < 2:
+    if (count := scores.shape[1]) < 2:
         raise BadModel("it returns one score per image; expected one for each class")
+    output = choices.output or _kind_of(scores)
     if output == "probabilities" and not ((scores >= 0).all() and scores.sum(axis=1).all()):
         raise BadInput("--output probabilities does not fit: the scores are negative or all zero")
 

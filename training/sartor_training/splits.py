@@ -52,7 +52,13 @@ def prepare(
             f"but the training images are {dimensions(form.size)}"
         )
 
-    classes = _distinct(labels or _class_names(everything, test))
+    found = _class_names(everything, test)
+    if labels and len(labels) < len(found):
+        raise BadInput(
+            f"--labels must name every class, in order from number 0. It has {len(labels)} names, "
+            f"and {data} has the classes {quoted(found, 200)}"
+        )
+    classes = _distinct(labels or found)
     kept = _distinct([_chosen(entry, classes) for entry in subset]) if subset else classes
     built_in = data in datasets.BUILT_IN
     provenance = Provenance(

@@ -62,19 +62,13 @@ def _load_path(path: Path, split: Split, form: ImageForm | None, photo_form: Ima
 
 def _parts(folder: Path) -> dict[Split, Path]:
     """The entries that are a split: `train/`, or a file such as `fashion-mnist_test.csv`."""
-    entries = visible(folder)
-    folders = {entry.name.lower(): entry for entry in entries if entry.is_dir()}
-    if folders.keys() - {name for names in _PART_NAMES.values() for name in names}:
-        # Other folders are classes, of which "train" may be one, unless it has classes itself.
-        folders = {
-            name: entry for name, entry in folders.items() if any(map(Path.is_dir, visible(entry)))
-        }
-    files = {
-        re.split(r"[-_. ]", entry.stem.lower())[-1]: entry
-        for entry in entries
-        if entry.suffix.lower() in _PART_SUFFIXES
-    }
-    named = files | folders
+    folders = [entry for entry in visible(folder) if entry.is_dir()]
+    # "train" may also be a class, whose folder holds images and no data set of its own.
+    nested = [it for it in folders if any(map(Path.is_dir, visible(it))) or idx.pairs_in(it)]
+    files = [entry for entry in visible(folder) if entry.suffix.lower() in _PART_SUFFIXES]
+    if folders and len(files) < 2:
+        files = []  # a lone train.csv beside class folders only describes them
+    named = {re.split(r"[-_. ]", entry.stem.lower())[-1]: entry for entry in files + nested}
     return {
         split: named[name]
         for split, names in _PART_NAMES.items()

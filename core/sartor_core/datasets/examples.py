@@ -50,8 +50,11 @@ class Examples:
 
     def split_by_content(self) -> tuple[Self, Self]:
         """Training and test parts. No image changes sides when others are added or renamed."""
-        in_test = self.keys() % 5 == 0
+        in_test = self.in_test_part()
         return self[~in_test], self[in_test]
+
+    def in_test_part(self) -> NDArray[np.bool_]:
+        return np.asarray(self.keys() % 5 == 0)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.images.data)

@@ -19,13 +19,13 @@ from sartor_core.limits import MAX_FILE_BYTES
 from sartor_core.terminal import progress
 
 _MAX_NATIVE_SIDE = 64  # larger files are photos, not ready-made model input
-_NOTES = {".txt", ".md", ".json", ".xml", ".csv", ".xmp", ".aae"}
+_NOT_IMAGES = {".txt", ".md", ".json", ".xml", ".csv", ".xmp", ".aae", ".mov", ".mp4"}
 
 
 def read(folder: Path, form: ImageForm | None, photo_form: ImageForm) -> Examples:
     """Convert the files to `form`. With none given, find the form that they have."""
     by_class = {
-        entry.name: [file for file in files_under(entry) if file.suffix.lower() not in _NOTES]
+        entry.name: [file for file in files_under(entry) if file.suffix.lower() not in _NOT_IMAGES]
         for entry in visible(folder)
         if entry.is_dir()
     }

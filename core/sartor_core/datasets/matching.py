@@ -12,13 +12,14 @@ from sartor_core.errors import BadInput
 from sartor_core.text import dimensions, quoted
 
 SKETCH_SIZE = 512
+_STRAY_SHARE = 0.05  # a few shared images do not make a data set the model's own
 
 
 def examples_for(card: Card, data: str) -> tuple[Examples, list[str]]:
     """The images on which to judge a model, and notes on how they were chosen."""
     examples, notes = datasets.load(data, "test", card.form), []
     seen = trained_share(card.data, examples)
-    if seen and examples.undivided and card.data and card.data.split_by_content:
+    if seen > _STRAY_SHARE and examples.undivided and card.data and card.data.split_by_content:
         everything = len(examples)
         examples = examples.split_by_content()[1]
         notes.append(
@@ -27,7 +28,7 @@ def examples_for(card: Card, data: str) -> tuple[Examples, list[str]]:
         )
     elif seen > 0.9:
         notes.append("This is the model's own training set, so the accuracy flatters it.")
-    elif seen > 0.02:
+    elif seen > 0.01:
         notes.append(f"About {seen:.0%} of these images are in the model's own training set.")
 
     known = card.data.classes if card.data else card.labels
@@ -46,6 +47,11 @@ def examples_for(card: Card, data: str) -> tuple[Examples, list[str]]:
 
 def with_classes(examples: Examples, classes: list[str], drop_others: bool = False) -> Examples:
     """Number the labels as `classes` does. Names match by name, and bare numbers by index."""
+    if examples.classes is None and all(map(str.isdecimal, classes)):
+        # Classes that are called 1, 2 and 3 are matched by those names, not as 0, 1 and 2.
+        values = np.unique(examples.labels)
+        if set(names := list(map(str, values))) <= set(classes):
+            examples = replace(examples, labels=values.searchsorted(examples.labels), classes=names)
     if examples.classes is None:
         if (beyond := examples.labels >= len(classes)).any():
             at = beyond.argmax()

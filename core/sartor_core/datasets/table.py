@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -160,13 +160,15 @@ def _parse(path: Path, block: list[Line], layout: _Layout) -> tuple[NDArray[Any]
 
     texts = [text for _, text in block]
     unused = set(range(layout.columns)).difference(layout.pixels)
+    converters: dict[int | str, Callable[[str], Any]] = dict.fromkeys(unused, _ignore)
+    converters[layout.label] = take_label
     try:
         values = np.loadtxt(
             texts,
             np.float32,
             comments=None,
             delimiter=layout.delimiter,
-            converters=dict.fromkeys(unused, lambda _: 0) | {layout.label: take_label},
+            converters=converters,
             quotechar='"',
             ndmin=2,
         )
@@ -189,6 +191,10 @@ def _parse_line(path: Path, line: Line, layout: _Layout) -> tuple[NDArray[Any], 
         at = layout.pixels[pixels.index(None)]
         raise BadInput(f"{place}, column {at + 1}: {quoted(cells[at])} is not a number")
     return np.array(pixels, np.float32), cells[layout.label]
+
+
+def _ignore(_text: str) -> int:
+    return 0
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
