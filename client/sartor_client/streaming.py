@@ -85,10 +85,8 @@ class Pipeline:
         with self._changed:
             self._changed.wait_for(lambda: self._in_order or self._input_ended or self._closed)
             if self._in_order:
-                job, seconds = (
-                    self._in_order[0],
-                    min(self._timeout, self._deadline - time.monotonic()),
-                )
+                job = self._in_order[0]
+                seconds = min(self._timeout, self._deadline - time.monotonic())
                 if not self._changed.wait_for(lambda: job.outcome or self._closed, seconds):
                     return self._connection.timed_out()
             if self._closed:
