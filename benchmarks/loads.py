@@ -103,7 +103,8 @@ def _h2load(url: str, body: bytes, answer_size: int, seconds: float, *flags: obj
     """Requests a second. A gRPC error is still HTTP 200, so the bytes received are checked too."""
     (file := WORK / "body.bin").write_bytes(body)
     command = ["h2load", "-D", f"{int(seconds * 1000)}ms", "-d", file, *map(str, flags), url]
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    # It waits for ever on a server that has crashed.
+    report = subprocess.check_output(command, text=True, timeout=seconds + 30)
     succeeded, failed = map(int, re.search(r"(\d+) succeeded, (\d+) failed", report).groups())
     received = int(re.search(r"\((\d+)\) data", report)[1])
     assert not failed and received >= 0.99 * succeeded * answer_size, report

@@ -5,6 +5,7 @@ python -m benchmarks.versus [ROW...] [--write]
 
 import os
 import resource
+import signal
 import statistics
 import subprocess
 import sys
@@ -37,6 +38,7 @@ def main(names: tuple[str, ...], rounds: int, seconds: float, write: bool) -> No
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     os.sched_setaffinity(0, {CLIENT_CORE})
     keep_freed_memory()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
 
     lines = []
     for name in names:
