@@ -29,10 +29,6 @@ STATUSES: dict[type[errors.SartorError], Status] = {
 }
 
 
-def status_of(error: errors.SartorError) -> Status:
-    return STATUSES.get(type(error), STATUSES[errors.ServerFault])
-
-
 def number_of(code: StatusCode) -> int:
     return int(code.value[0])
 

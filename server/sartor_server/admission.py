@@ -11,7 +11,7 @@ from sartor_server.settings import Settings
 
 Message = TypeVar("Message")
 
-_SMALL = 16 * 1024  # bytes; the cap on calls bounds these, so large requests cannot shut them out
+_SMALL = 16 * 1024  # bytes; such requests always fit, so that large ones cannot shut them out
 _READERS = 16
 _SLOW_READ = 0.25  # seconds
 
@@ -26,7 +26,7 @@ class Admission:
         self._readers: dict[object, float] = {}
 
     def enter(self) -> None:
-        """Count a call before its message is read, while refusing it still costs no memory."""
+        """Count a call. gRPC does so before reading, while a refusal still costs no memory."""
         if self.calls >= self._max_calls:
             raise Overloaded(f"the server has {self.calls} calls in progress; retry with backoff")
         self.calls += 1
