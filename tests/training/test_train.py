@@ -73,6 +73,7 @@ def test_the_integer_graph_follows_the_float_model_and_is_calibrated(fashion, tm
     floats, session = logits.softmax(dim=1).numpy(), Session(run.graph)
     served = session.run(fashion.images)
     assert b"MatMulInteger" in run.graph
+    assert onnx.load_from_string(run.graph).graph.initializer[0].dims == [784, 16]
     assert np.mean(served.argmax(axis=1) == floats.argmax(axis=1)) >= 0.999
     assert abs(served - floats).max() < 0.01
     assert run.card.metrics["calibration_error"] < 0.02

@@ -12,7 +12,7 @@ from sartor_core.runtime import INPUT, OUTPUT
 
 IMAGES = INPUT
 OPSET, IR_VERSION = 17, 8  # what runtimes since 2022 accept
-_SEVEN_BITS = 63
+SEVEN_BITS = 63
 
 Operand = str | NDArray[Any] | np.generic
 
@@ -44,13 +44,19 @@ class Graph:
         Eight-bit weights would overflow on x86 CPUs without VNNI, and seven bits are too coarse.
         So there are two 7-bit planes: the weights, and what rounding them left over.
         """
-        step = np.maximum(abs(weights).max(axis=0), 1e-12) / _SEVEN_BITS  # [C]
-        fine_step = step / (2 * _SEVEN_BITS)
+        step = np.maximum(abs(weights).max(axis=0), 1e-12) / SEVEN_BITS  # [C]
+        fine_step = step / (2 * SEVEN_BITS)
         coarse = np.rint(weights / step)
         fine = np.rint((weights - coarse * step) / fine_step)
-        products = self.MatMulInteger(pixels, np.hstack([coarse, fine]).astype(np.int8))  # [N, 2C]
-        recombine = np.vstack([np.diag(step), np.diag(fine_step)]).astype(np.float32)  # [2C, C]
-        return self.Gemm(self.floats(products), recombine, bias)
+        recombine = np.vstack([np.diag(step), np.diag(fine_step)])  # [2C, C]
+        return self.integer_product(pixels, np.hstack([coarse, fine]), recombine, bias)
+
+    def integer_product(
+        self, pixels: str, integers: NDArray[Any], recombine: NDArray[Any], bias: NDArray[Any]
+    ) -> str:
+        """`pixels @ integers @ recombine + bias`."""
+        products = self.floats(self.MatMulInteger(pixels, integers.astype(np.int8, order="C")))
+        return self.Gemm(products, recombine.astype(np.float32), bias.astype(np.float32))
 
     def finish(self, probabilities: str) -> ModelProto:
         result = helper.make_node("Identity", [probabilities], [OUTPUT])

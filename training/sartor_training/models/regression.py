@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sartor_core.datasets import Examples
+from sartor_training import narrow
 from sartor_training.export import Candidate
 from sartor_training.features import Features
 from sartor_training.graph import IMAGES
@@ -16,6 +17,7 @@ from sartor_training.sgd import SGD
 
 _TOTAL_VARIANCE = 64  # about that of Fashion-MNIST's pixels, so that one lr suits all features
 _INTEGERS_PAY_FROM = 100  # pixels
+_NARROW_TOLERANCE = 0.007
 
 
 class Regression(Model):
@@ -23,9 +25,9 @@ class Regression(Model):
         super().__init__(training, classes, recipe)
         self.features = Features(recipe.features, self.height, self.width, normalise=True)
         self.mean, self.scale = torch.zeros(self.features.count), 1.0
+        self.sample = training.images[:: max(1, len(training) // 5000)]
         if recipe.standardise:
-            every = max(1, len(training) // 5000)
-            sample = self.features(torch.from_numpy(training.images[::every]))
+            sample = self.features(torch.from_numpy(self.sample))
             self.mean = sample.mean(dim=0)
             variance = float((sample - self.mean).square().sum(dim=1).mean())
             self.scale = (_TOTAL_VARIANCE / (variance or 1)) ** 0.5
@@ -70,6 +72,11 @@ class Regression(Model):
         weights, bias = (W / temperature).contiguous().numpy(), (b / temperature).numpy()
 
         if self.features.sums is None and self.features.count >= _INTEGERS_PAY_FROM:
+            if narrow.suits(*weights.shape) and len(self.sample) > len(weights):
+                graph, pixels = self.new_graph(), self.sample.reshape(len(self.sample), -1)
+                factors = narrow.factorise(weights / 255, bias, pixels.astype(float))
+                logits = graph.integer_product(graph.Flatten(IMAGES), *factors)
+                yield Candidate(graph.finish(graph.Softmax(logits)), tolerance=_NARROW_TOLERANCE)
             graph = self.new_graph()
             logits = graph.integer_affine(graph.Flatten(IMAGES), weights / 255, bias)
             yield Candidate(graph.finish(graph.Softmax(logits)))
