@@ -63,7 +63,7 @@ COPY --from=package /package /
 COPY deploy/probe.py /opt/sartor/
 # As above. Compiling only what is imported keeps the image small and its start quick.
 RUN sartor --help >/dev/null \
- && python -c "import sartor_server.server, sartor_core.imaging.convert, uvloop"
+ && python -c "import sartor_server.process.server, sartor_core.imaging.convert, uvloop"
 USER 10001:10001
 ENV SARTOR_SERVE_HOST=0.0.0.0
 EXPOSE 50051 8000

@@ -1,16 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TOOLS := $(VENV)/tools
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Iproto \
 	--plugin=protoc-gen-mypy=$(BIN)/protoc-gen-mypy
 
-.PHONY: demo test lint stubs data browser faults benchmark containers lock
+.PHONY: demo test lint stubs data tools faults benchmark containers lock
 
 demo: $(VENV)/.train data  ## Train, serve and evaluate
 	$(BIN)/sartor demo
 
-test: lint data browser  ## Everything that CI runs
-	$(BIN)/pytest
+test: lint data tools  ## Everything that CI runs
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -50,8 +51,20 @@ FETCH = $(BIN)/python -c "import sys, sartor_core.datasets as data; sys.tracebac
 data: $(VENV)/.train
 	@$(FETCH) || { $(call apt_install,dataset-fashion-mnist,false); $(FETCH); }
 
-browser:
+# The real clients that the tests use. A test whose program is missing is skipped, and says so.
+tools: | $(BIN)/pip
 	@$(call apt_install,chromium,command -v chromium || command -v google-chrome)
+	@$(call apt_install,npm,command -v npm)
+	@$(call apt_install,qemu-user,command -v qemu-x86_64)
+	@$(call have,grpcurl) || ! command -v micromamba >/dev/null || \
+		micromamba create -qy -p $(abspath $(TOOLS))/conda -c conda-forge grpcurl
+	@mkdir -p $(TOOLS)/bin && ln -sf ../conda/bin/grpcurl ../debian/usr/sbin/nginx $(TOOLS)/bin
+	@# Unpacked and not installed, since installing nginx would start it on port 80.
+	@$(call have,nginx) || ! command -v apt-get >/dev/null || { $(SUDO) apt-get update -qq && \
+		cd $(TOOLS) && apt-get download -qq nginx && dpkg -x nginx_*.deb debian && rm nginx_*.deb; }
+	@$(call have,grpcurl) || echo "grpcurl is missing: install it, or micromamba, to run its tests"
+
+have = { command -v $(1) || test -x $(TOOLS)/bin/$(1); } >/dev/null
 
 # Installs the Debian packages $(1) unless the check $(2) passes or there is no apt.
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)

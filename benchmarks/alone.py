@@ -127,9 +127,25 @@ def _scale(server: Server, scratch: Path) -> Figures:
 
 
 def _interfaces(server: Server, scratch: Path) -> Figures:
-    sizes = [1, 16, 256, 2048, 16_384, 65_536]
-    rates = [loads.sdk_stream(server, SOFTMAX, 1, batch=size) for size in sizes]
-    yield f"ClassifyStream at batch {_listed(sizes)}", f"{_listed(rates)} images/s"
+    sizes = [1, 16, 256, 1024, 4096, 16_384, 65_536]
+    for name, load in {
+        "ModelStreamInfer": loads.oip_stream,
+        "The SDK's `stream`": loads.sdk_stream,
+    }.items():
+        runs = [[load(server, SOFTMAX, 1, batch=size) for size in sizes] for _ in range(5)]
+        yield f"{name} at batch {_listed(sizes)}", f"{_listed(np.median(runs, axis=0))} images/s"
+    rates = [loads.packed_singles(server, 1), loads.classify_unary(server, SOFTMAX, 1)]
+    yield (
+        "Single images from `h2load`: on two streams; in unary calls",
+        f"{_listed(rates)} images/s",
+    )
+    rates = [loads.sdk_singles(server, SOFTMAX, 1, callers) for callers in (1, 64)]
+    yield "`AsyncClient.classify` from 1; 64 callers", f"{_listed(rates)} images/s"
+    with sartor(SOFTMAX, "--grpc-stack", "grpcio", "--http10") as slower:
+        rates = [loads.classify_unary(slower, SOFTMAX, 1), loads.sdk_stream(slower, SOFTMAX, 1)]
+        yield "`--grpc-stack grpcio`: single images; a stream", f"{_listed(rates)} images/s"
+        rates = [loads.rest(slower, SOFTMAX, 1, size) for size in (1, 256)]
+        yield "`--http10`: binary REST at batch 1; 256", f"{_listed(rates)} images/s"
     rates = [loads.rest(server, SOFTMAX, 1, size, binary=False) for size in (1, 256)]
     yield "REST with JSON at batch 1; 256", f"{_listed(rates)} images/s"
 

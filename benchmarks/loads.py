@@ -10,18 +10,17 @@ import sys
 import threading
 import time
 import urllib.request
-from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
 import grpc
 import numpy as np
-import tritonclient.grpc.aio
 import uvloop
 
 from benchmarks.processes import SERVER_CORE, WORK, Server
 from sartor.inference import inference_pb2 as oip
+from sartor.v1 import classifier_pb2 as pb
 from sartor_client import AsyncClient, Client
 from sartor_core import datasets
 from sartor_core.runtime import Session
@@ -33,6 +32,8 @@ _CHANNEL = [
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_retries", 0),
 ]
+_OWN_SERVICE = "/sartor.v1.ClassifierService"
+_GRPC = ["-H", "content-type: application/grpc", "-H", "te: trailers"]
 _CALLERS = 64
 
 
@@ -42,14 +43,13 @@ def _expected(model: Path) -> np.ndarray:
 
 
 def _check(model: Path, probabilities: np.ndarray, batch: int) -> None:
-    np.testing.assert_allclose(
-        probabilities.reshape(batch, -1), _expected(model)[:batch], atol=1e-4
-    )
+    expected = np.resize(_expected(model), (batch, _expected(model).shape[1]))
+    np.testing.assert_allclose(probabilities.reshape(batch, -1), expected, atol=1e-4)
 
 
 def _oip_request(batch: int) -> bytes:
     tensor = {"name": "images", "datatype": "UINT8", "shape": [batch, 28, 28]}
-    raw = [IMAGES[:batch].tobytes()]
+    raw = [np.resize(IMAGES, (batch, 28, 28)).tobytes()]
     request = oip.ModelInferRequest(model_name="model", inputs=[tensor], raw_input_contents=raw)
     return request.SerializeToString()
 
@@ -72,8 +72,7 @@ def sdk_stream(server: Server, model: Path, seconds: float, **options: object) -
         for answers in client.stream(source, batch_size=batch):
             count += len(answers)
         rate = count / (time.perf_counter() - started)
-    checked = min(batch, len(IMAGES))
-    _check(model, answers.probabilities[:checked], checked)
+    _check(model, answers.probabilities, batch)
     return rate
 
 
@@ -111,16 +110,46 @@ def _h2load(url: str, body: bytes, answer_size: int, seconds: float, *flags: obj
     return succeeded / seconds
 
 
-def oip_unary(server: Server, model: Path, seconds: float, batch: int) -> float:
-    request = _oip_request(batch)
+def _unary(
+    server: Server, method: str, request: bytes, seconds: float, batch: int
+) -> tuple[float, bytes]:
+    """Images a second, and one reply."""
     with grpc.insecure_channel(server.target, _CHANNEL) as channel:
-        reply = channel.unary_unary(f"{_SERVICE}/ModelInfer")(request, wait_for_ready=True)
-    _check(model, _oip_answer(oip.ModelInferResponse.FromString(reply)), batch)
-    frame = b"\0" + len(request).to_bytes(4, "big") + request
+        reply = channel.unary_unary(method)(request, wait_for_ready=True)
     callers = ["-c", 8, "-m", _CALLERS // 8] if batch == 1 else ["-c", 4, "-m", 2]
-    headers = ["-H", "content-type: application/grpc", "-H", "te: trailers"]
-    url = f"http://{server.target}{_SERVICE}/ModelInfer"
-    return batch * _h2load(url, frame, len(reply), seconds, *callers, *headers)
+    url = f"http://{server.target}{method}"
+    return batch * _h2load(url, _framed(request), len(reply), seconds, *callers, *_GRPC), reply
+
+
+def _framed(message: bytes) -> bytes:
+    return b"\0" + len(message).to_bytes(4, "big") + message
+
+
+def oip_unary(server: Server, model: Path, seconds: float, batch: int) -> float:
+    rate, reply = _unary(server, f"{_SERVICE}/ModelInfer", _oip_request(batch), seconds, batch)
+    _check(model, _oip_answer(oip.ModelInferResponse.FromString(reply)), batch)
+    return rate
+
+
+def classify_unary(server: Server, model: Path, seconds: float) -> float:
+    rate, reply = _unary(server, f"{_OWN_SERVICE}/Classify", _one_image(), seconds, 1)
+    _check(model, np.array(pb.ClassifyResponse.FromString(reply).probabilities), 1)
+    return rate
+
+
+def packed_singles(server: Server, seconds: float) -> float:
+    """Streams of 500 single-image messages, from a client that is faster than Python's."""
+    method, count = f"{_OWN_SERVICE}/ClassifyStream", 500
+    with grpc.insecure_channel(server.target, _CHANNEL) as channel:
+        [reply] = channel.stream_stream(method)(iter([_one_image()]))
+    url, body = f"http://{server.target}{method}", _framed(_one_image()) * count
+    return count * _h2load(url, body, count * len(reply), seconds, "-c", 2, *_GRPC)
+
+
+def _one_image() -> bytes:
+    shape = {"count": 1, "height": 28, "width": 28}
+    request = pb.ClassifyRequest(pixels=IMAGES[0].tobytes(), return_probabilities=True, **shape)
+    return request.SerializeToString()
 
 
 def _rest_request(server: Server, batch: int, binary: bool) -> tuple[str, bytes, dict[str, str]]:
@@ -152,43 +181,19 @@ def rest(server: Server, model: Path, seconds: float, batch: int, binary: bool =
     return batch * _h2load(url, body, len(reply), seconds, "--h1", "-c", connections, *flags)
 
 
-async def _many_callers(
-    call: Callable[[np.ndarray], Awaitable[int]], model: Path, seconds: float
-) -> float:
+def sdk_singles(server: Server, model: Path, seconds: float, callers: int = _CALLERS) -> float:
     labels, turns = _expected(model).argmax(axis=1).tolist(), itertools.count()
-    started = time.perf_counter()
 
-    async def caller() -> None:
-        while time.perf_counter() < started + seconds:
-            at = next(turns) % len(IMAGES)
-            assert await call(IMAGES[at]) == labels[at]
-
-    await asyncio.gather(*(caller() for _ in range(_CALLERS)))
-    return next(turns) / (time.perf_counter() - started)
-
-
-def sdk_singles(server: Server, model: Path, seconds: float) -> float:
     async def run() -> float:
+        async def caller() -> None:
+            while time.perf_counter() < started + seconds:
+                at = next(turns) % len(IMAGES)
+                assert (await client.classify(IMAGES[at])).label_id == labels[at]
+
         async with AsyncClient(server.target) as client:
-
-            async def call(image: np.ndarray) -> int:
-                return (await client.classify(image)).label_id
-
-            return await _many_callers(call, model, seconds)
-
-    return uvloop.run(run())
-
-
-def tritonclient_singles(server: Server, model: Path, seconds: float) -> float:
-    async def run() -> float:
-        async with tritonclient.grpc.aio.InferenceServerClient(server.target) as client:
-
-            async def call(image: np.ndarray) -> int:
-                tensor = tritonclient.grpc.aio.InferInput("images", [1, 28, 28], "UINT8")
-                result = await client.infer("model", [tensor.set_data_from_numpy(image[None])])
-                return result.as_numpy("probabilities").argmax()
-
-            return await _many_callers(call, model, seconds)
+            started = time.perf_counter()
+            await asyncio.gather(*(caller() for _ in range(callers)))
+            return next(turns) / (time.perf_counter() - started)
 
     return uvloop.run(run())
 
@@ -212,7 +217,16 @@ while link.recv_into(space): pass
 """
 
 
-def loopback_limit(seconds: float) -> float:
+def limit(model: Path, seconds: float) -> float:
+    """Images a second for a core that only copied the pixels from a socket and ran the model."""
+    session, runs, started = Session(model.read_bytes()), 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < seconds / 2:
+        session.run(IMAGES[:1024], chunk=1024)
+        runs += 1
+    return 1 / (elapsed / runs / 1024 + 1 / _loopback_rate(seconds / 2))
+
+
+def _loopback_rate(seconds: float) -> float:
     """Images a second through a bare socket to the server's core, with nothing done to them."""
     pixels, count = IMAGES[:2048].tobytes(), 0
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -63,7 +63,8 @@ class Server:
         return sum(sum(process.cpu_times()[:2]) for process in self._family())
 
     def megabytes(self) -> float:
-        return sum(process.memory_info().rss for process in self._family()) / 1e6
+        """PSS, which counts a page that several processes share only once."""
+        return sum(process.memory_full_info().pss for process in self._family()) / 1e6
 
     def stop(self) -> None:
         for how, patience in [(signal.SIGTERM, 5), (signal.SIGKILL, 5)]:

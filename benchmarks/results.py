@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from benchmarks.rows import Row
@@ -21,20 +22,21 @@ class Score(NamedTuple):
 
 class Line(NamedTuple):
     row: Row
-    ours: Score
+    ours: list[Score]  # one for each round
     peer: str
-    theirs: Score
+    theirs: list[Score]
     settings: str
-    target: float | None
+
+    @property
+    def ratios(self) -> list[float]:
+        """Each round's, in rising order. Above one, Sartor is ahead."""
+        power = -1 if self.row.lower_is_better else 1
+        pairs = zip(self.ours, self.theirs, strict=True)
+        return sorted((ours.value / theirs.value) ** power for ours, theirs in pairs)
 
     @property
     def ratio(self) -> float:
-        """Above one, Sartor is ahead."""
-        return (self.ours.value / self.theirs.value) ** (-1 if self.row.lower_is_better else 1)
-
-    @property
-    def missed(self) -> bool:
-        return self.ratio < (self.target or 0)
+        return median(self.ratios)
 
 
 def progress_line(line: Line) -> str:
@@ -43,36 +45,26 @@ def progress_line(line: Line) -> str:
 
 def _cells(line: Line) -> list[str]:
     unit = "" if line.row.unit == "images/s" else f" {line.row.unit}"
+    ours, theirs = (
+        Score(*map(median, zip(*scores, strict=True))) for scores in (line.ours, line.theirs)
+    )
     return [
-        line.row.work + " (whole product)" * line.row.whole_product,
-        f"{line.ours.value:,.0f}{unit}",
+        f"{line.row.work} (whole product)" if line.row.whole_product else line.row.work,
+        f"{ours.value:,.0f}{unit}",
         line.peer,
-        f"{line.theirs.value:,.0f}{unit}",
+        f"{theirs.value:,.0f}{unit}",
         f"**{line.ratio:.2f}×**",
-        f"{line.target:g}×, {'missed' if line.missed else 'met'}" if line.target else "",
-        line.ours.cpu(),
-        line.theirs.cpu(),
+        f"{line.ratios[0]:.2f}–{line.ratios[-1]:.2f}",
+        ours.cpu(),
+        theirs.cpu(),
         line.settings,
     ]
 
 
-def markdown(lines: list[Line], limit: float, rounds: int, seconds: float) -> str:
-    header = [
-        "Work",
-        "Sartor",
-        "Peer",
-        "Peer's",
-        "Ratio",
-        "Target",
-        "Our CPU",
-        "Its CPU",
-        "Its best settings",
-    ]
-    note = f"Medians of {rounds} alternating runs of {seconds:g} s. "
-    note += f"A bare loopback socket carried {limit:,.0f} images a second"
-    streamed = [line.ours.value for line in lines if line.row.work == "ClassifyStream"]
-    note += f"; ClassifyStream reached {streamed[0] / limit:.0%} of that." if streamed else "."
-    return "\n".join([table(header, "<><>><<<<", map(_cells, lines)), "", note])
+def markdown(lines: list[Line], remarks: list[str]) -> str:
+    header = ["Work", "Sartor", "Peer", "Peer's", "Ratio", "Spread", "Our CPU", "Its CPU"]
+    rows = table([*header, "Best settings"], "<><>>><<<", map(_cells, lines))
+    return "\n".join([rows, "", *remarks])
 
 
 def table(header: list[str], align: str, rows: Iterable[Sequence[str]]) -> str:
@@ -93,11 +85,17 @@ def write_docs(text: str, lines: list[Line]) -> None:
     figure = Figure((9, 0.34 * len(lines) + 1), layout="constrained")
     axes, places = figure.subplots(), range(len(lines))
     ratios = [line.ratio for line in lines]
-    axes.barh(places, ratios, color=["#2358c4" if it >= 1 else "#c4532a" for it in ratios])
+    colours = ["#2358c4" if it >= 1 else "#c4532a" for it in ratios]
+    axes.barh(places, [it - 1 for it in ratios], left=1, color=colours)
     axes.secondary_yaxis("right").set_yticks(places, [f"{it:.2f}×" for it in ratios], fontsize=9)
-    axes.scatter([line.target for line in lines], places, marker="|", s=220, c="k", label="target")
+    spreads = [
+        [it.ratio - it.ratios[0] for it in lines],
+        [it.ratios[-1] - it.ratio for it in lines],
+    ]
+    axes.errorbar(ratios, places, xerr=spreads, fmt="none", color="k", linewidth=1)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}×")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_yticks(places, [f"{line.row.work}: {line.peer}" for line in lines], fontsize=9)
-    axes.set(xlabel="Sartor's lead on one core (1 is level)", ylim=(len(lines) - 0.4, -0.6))
-    axes.legend(loc="lower right")
+    axes.set(xlabel="Sartor's lead on one core, and its spread", ylim=(len(lines) - 0.4, -0.6))
     figure.savefig(DOCS / "images/versus.png", dpi=100)

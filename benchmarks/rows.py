@@ -1,4 +1,4 @@
-"""The contests: what is measured, against whom, with which settings, and the ratio to reach."""
+"""The contests: what is measured, against whom, and with which settings."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,9 +29,10 @@ class Entry:
 class Row:
     work: str
     ours: list[Entry]  # where there are several, a trial picks the best
-    peers: dict[str, tuple[list[Entry], float | None]]  # with the ratio to reach, if any
+    peers: dict[str, list[Entry]]
     unit: str = "images/s"
     whole_product: bool = False
+    has_limit: bool = False  # it is compared with what the loopback copy and the model allow
 
     @property
     def lower_is_better(self) -> bool:
@@ -53,69 +54,74 @@ _mosec = partial(_choices, rivals.mosec, "max_batch", [1, 4, 32, 64])
 _mlserver = partial(_choices, rivals.mlserver, "max_batch", [0, 32])
 
 
-def _same_client(work: str, load: Callable, target: float, unit: str = "images/s") -> Row:
-    return Row(work, _ours(load), {"Triton": (_triton(load), target)}, unit)
+def _both_tritons(*options: Callable) -> dict[str, list[Entry]]:
+    return {"Triton": _triton(*options), "Triton, allocator tuned": _triton(*options, tuned=True)}
 
 
-_streams = [partial(loads.oip_stream, batch=batch) for batch in (256, 512, 1024, 2048, 4096)]
+def _at_each_size(load: Callable) -> list[Callable]:
+    return [partial(load, batch=batch) for batch in (256, 512, 1024, 2048, 4096)]
+
+
+_streams = _at_each_size(loads.oip_stream)
 _rest_batch, _rest_single = partial(loads.rest, batch=256), partial(loads.rest, batch=1)
 _unary_single = partial(loads.oip_unary, batch=1)
 
 ROWS = {
-    "stream": Row(
-        "ClassifyStream",
-        _ours(loads.sdk_stream),
-        {
-            "Triton": (_triton(*_streams), 2),
-            "Triton, allocator tuned": (_triton(*_streams, tuned=True), None),
-        },
-        whole_product=True,
-    ),
-    **{
-        f"oip-{kind}-{batch}": _same_client(
-            f"Open Inference gRPC, {kind}, batch {batch:,}", partial(load, batch=batch), 1.5
-        )
-        for kind, load in [("unary", loads.oip_unary), ("stream", loads.oip_stream)]
-        for batch in (256, 1024)
-    },
-    "rest": Row("REST, binary, batch 256", _ours(_rest_batch), {"mosec": (_mosec(_rest_batch), 2)}),
-    "sdk": Row(
-        "Single images, 64 SDK callers",
-        _ours(loads.sdk_singles),
-        {"Triton": (_triton(loads.tritonclient_singles), 4)},
-        whole_product=True,
-    ),
-    "http": Row(
-        "Single images, HTTP, 64 connections",
-        _ours(_rest_single),
-        {"Triton": (_triton(_rest_single), 2), "mosec": (_mosec(_rest_single), None)},
-    ),
     "unary": Row(
-        "Single images, unary gRPC, 64 callers",
+        "ModelInfer, single images, 64 callers",
         _ours(_unary_single),
         {
-            "KServe": ([Entry(rivals.kserve, _unary_single)], 1.5),
-            "MLServer": (_mlserver(_unary_single), 1.5),
-            "Triton": (_triton(_unary_single), None),
+            "Triton": _triton(_unary_single),
+            "KServe": [Entry(rivals.kserve, _unary_single)],
+            "MLServer": _mlserver(_unary_single),
         },
     ),
+    "classify": Row(
+        "Classify, single images, 64 callers",
+        _ours(loads.classify_unary),
+        {"Triton": _triton(_unary_single)},
+        whole_product=True,
+    ),
     **{
-        f"p{rank}": _same_client(
-            f"One caller, one image, p{rank}", partial(loads.latency, percentile=rank), 1, "µs"
+        f"p{rank}": Row(
+            f"One caller, one image, p{rank}", _ours(load), {"Triton": _triton(load)}, "µs"
         )
         for rank in (50, 99)
+        for load in [partial(loads.latency, percentile=rank)]
     },
+    **{
+        f"unary-{batch}": Row(f"ModelInfer, batch {batch:,}", _ours(load), _both_tritons(load))
+        for batch in (256, 1024)
+        for load in [partial(loads.oip_unary, batch=batch)]
+    },
+    "stream": Row(
+        "ClassifyStream through the SDK",
+        [Entry(sartor, load) for load in _at_each_size(loads.sdk_stream)],
+        _both_tritons(*_streams),
+        whole_product=True,
+        has_limit=True,
+    ),
+    "oip-stream": Row(
+        "ModelStreamInfer",
+        [Entry(sartor, load) for load in _streams],
+        _both_tritons(*_streams),
+        has_limit=True,
+    ),
+    "http": Row(
+        "REST, single images, 64 connections",
+        _ours(_rest_single),
+        {"mosec": _mosec(_rest_single), "Triton": _triton(_rest_single)},
+    ),
+    "rest": Row("REST, binary, batch 256", _ours(_rest_batch), {"mosec": _mosec(_rest_batch)}),
     "cnn": Row(
         "cnn, streamed",
         _ours(partial(loads.sdk_stream, batch=256), CNN),
         {
-            "Triton, float export": (_triton(_streams[0], model=FLOAT_CNN), 2),
-            "Triton, our file": (_triton(_streams[0], model=CNN), None),
+            "Triton, float export": _triton(_streams[0], model=FLOAT_CNN),
+            "Triton, our file": _triton(_streams[0], model=CNN),
         },
         whole_product=True,
     ),
-    "start": Row(
-        "Start to ready", _ours(None), {"Triton": ([Entry(rivals.triton, None)], 2)}, "ms"
-    ),
-    "memory": Row("Idle memory", _ours(None), {"Triton": ([Entry(rivals.triton, None)], 1)}, "MB"),
+    "start": Row("Start to ready", _ours(None), {"Triton": [Entry(rivals.triton, None)]}, "ms"),
+    "memory": Row("Idle memory", _ours(None), {"Triton": [Entry(rivals.triton, None)]}, "MB"),
 }

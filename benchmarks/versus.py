@@ -26,8 +26,8 @@ _ISOLATED = "SARTOR_BENCHMARK_ISOLATED"
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(ROWS)))
-@click.option("--rounds", default=5)
-@click.option("--seconds", default=1.5, help="Of each run.")
+@click.option("--rounds", default=9)
+@click.option("--seconds", default=1.0, help="Of each run.")
 @click.option("--write", is_flag=True, help="Replace the table and the chart in the docs.")
 def main(names: tuple[str, ...], rounds: int, seconds: float, write: bool) -> None:
     names = names or tuple(ROWS)
@@ -40,12 +40,20 @@ def main(names: tuple[str, ...], rounds: int, seconds: float, write: bool) -> No
     keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
 
-    lines = []
+    lines, remarks = [], [f"Medians of {rounds} alternating runs of {seconds:g} s."]
     for name in names:
-        lines += (played := _play(ROWS[name], rounds, seconds))
+        played, limits = _play(ROWS[name], rounds, seconds)
         print("\n".join(map(results.progress_line, played)), file=sys.stderr)
-    limit = statistics.median(loads.loopback_limit(seconds / 3) for _ in range(rounds))
-    text = results.markdown(lines, limit, rounds, seconds)
+        lines += played
+        if limits:
+            share = statistics.median(
+                it.value / limit for it, limit in zip(played[0].ours, limits, strict=True)
+            )
+            remarks.append(
+                f"{ROWS[name].work} reached {share:.0%} of the limit, which was "
+                f"{statistics.median(limits):,.0f} images a second."
+            )
+    text = results.markdown(lines, remarks)
     print(text)
     if write:
         results.write_docs(text, lines)
@@ -58,7 +66,7 @@ def _restart_with_loopback_alone() -> None:
     os.execvpe("unshare", command, os.environ | {_ISOLATED: "1"})
 
 
-def _play(row: Row, rounds: int, seconds: float) -> list[Line]:
+def _play(row: Row, rounds: int, seconds: float) -> tuple[list[Line], list[float]]:
     with ExitStack() as running:
 
         @cache
@@ -74,19 +82,22 @@ def _play(row: Row, rounds: int, seconds: float) -> list[Line]:
             for entry in entries:
                 run(entry, seconds / 5)  # to warm it
             best = min if row.lower_is_better else max
-            return best(entries, key=lambda it: len(entries) > 1 and run(it, seconds * 2 / 3).value)
+            trials = [[run(it, seconds / 3).value for it in entries] for _ in range(3)]
+            typical = map(statistics.median, zip(*trials, strict=True))
+            return best(zip(typical, entries, strict=True), key=lambda it: it[0])[1]
 
-        chosen = [best_of(row.ours), *(best_of(entries) for entries, _ in row.peers.values())]
-        runs = [[run(entry, seconds) for entry in chosen] for _ in range(rounds)]
-    ours, *theirs = (
-        Score(*map(statistics.median, zip(*it, strict=True))) for it in zip(*runs, strict=True)
-    )
+        chosen = [best_of(entries) for entries in (row.ours, *row.peers.values())]
+        runs, limits = [], []
+        for _ in range(rounds):
+            runs.append([run(entry, seconds) for entry in chosen])
+            if row.has_limit:
+                limits.append(loads.limit(chosen[0].model, seconds / 2))
+    ours, *theirs = map(list, zip(*runs, strict=True))
+    own_settings = f"; ours: {chosen[0]}" if len(row.ours) > 1 else ""
     return [
-        Line(row, ours, peer, score, str(entry), target)
-        for (peer, (_, target)), score, entry in zip(
-            row.peers.items(), theirs, chosen[1:], strict=True
-        )
-    ]
+        Line(row, ours, peer, scores, f"{entry}{own_settings}")
+        for peer, scores, entry in zip(row.peers, theirs, chosen[1:], strict=True)
+    ], limits
 
 
 def _start_afresh(entry: Entry, unit: str) -> Score:

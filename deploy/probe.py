@@ -9,6 +9,6 @@ import sys
 
 port = int(os.environ.get("SARTOR_SERVE_HTTP_PORT", 8000))
 with socket.create_connection(("127.0.0.1", port)) as connection:
-    connection.sendall(b"GET /v2/health/ready HTTP/1.0\r\n\r\n")
+    connection.sendall(b"GET /v2/health/ready HTTP/1.1\r\nHost: localhost\r\n\r\n")
     status_line = connection.makefile("rb").readline()
 sys.exit(b" 200 " not in status_line)

@@ -67,13 +67,33 @@ def expected(models, fashion):
     return Session((models / "softmax.onnx").read_bytes()).run(fashion.images)
 
 
+def shared_server(models, *flags):
+    running = Server(models, "--default-model", "softmax", *flags)
+    yield running
+    assert running.stop() == 0
+    assert not running.complaints()
+
+
 @pytest.fixture(scope="session")
 def server(models):
     """Shared by the tests that leave a server as they found it."""
-    running = Server(models, "--default-model", "softmax")
-    yield running
-    assert running.stop() == 0
-    assert not [line for line in running.log if '"INFO"' not in line]
+    yield from shared_server(models)
+
+
+@pytest.fixture(scope="session")
+def grpcio_server(models):
+    yield from shared_server(models, "--grpc-stack", "grpcio")
+
+
+@pytest.fixture(params=["h2corn", "grpcio"])
+def stack(request):
+    return request.param
+
+
+@pytest.fixture
+def each_server(request, stack):
+    """The shared server, once with each gRPC stack."""
+    return request.getfixturevalue("server" if stack == "h2corn" else "grpcio_server")
 
 
 @pytest.fixture
@@ -93,6 +113,12 @@ def serve():
     yield start
     for running in started:
         running.stop(signal.SIGKILL)
+
+
+@pytest.fixture
+def serve_each(serve, stack):
+    """As `serve`, once with each gRPC stack."""
+    return lambda *arguments, **options: serve(*arguments, "--grpc-stack", stack, **options)
 
 
 @pytest.fixture

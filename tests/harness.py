@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -33,6 +34,14 @@ def outside_data(name):
     if not path.exists():
         pytest.skip(f"the outside test data {name} is absent")
     return path
+
+
+def program(*names):
+    """The path of the first of these that is installed. `make test` installs them."""
+    for name in names:
+        if path := shutil.which(name):
+            return path
+    return pytest.skip(f"needs {names[0]}")
 
 
 def sartor(*arguments, status=0, **options):
@@ -68,10 +77,10 @@ def pixels_request(images, **fields):
 
 
 class Server:
-    def __init__(self, path, *flags, env=None):
+    def __init__(self, path, *flags, env=None, prefix=()):
         ports = ["--port", "0", "--http-port", "0", "--poll-interval", "0.02"]
         self.process = subprocess.Popen(
-            [*SARTOR, "serve", path, *ports, "--log-format", "json", *map(str, flags)],
+            [*prefix, *SARTOR, "serve", path, *ports, "--log-format", "json", *map(str, flags)],
             stderr=subprocess.PIPE,
             text=True,
             env=os.environ | (env or {}),
@@ -126,6 +135,13 @@ class Server:
 
     def megabytes(self):
         return psutil.Process(self.process.pid).memory_info().rss / 1e6
+
+    def peak_megabytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+    def complaints(self):
+        return [line for line in self.log if '"INFO"' not in line]
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)

@@ -11,7 +11,7 @@ from sartor_client.connection import SERVICE, Connection, Tls
 from sartor_client.inputs import BATCH_SIZE, Image, Images
 from sartor_client.messages import Ask
 from sartor_client.results import Listing, Prediction, Predictions
-from sartor_client.streaming import Pipeline
+from sartor_client.streaming import MESSAGE_BYTES, Pipeline
 from sartor_core.errors import BadInput, ModelChanged
 from sartor_core.token import checked_token, read_token
 
@@ -137,7 +137,7 @@ class Client:
         if not ask.digest:
             name, _, digest = self.models().find(ask.model, ask.version).ref
             ask = ask._replace(model=name, digest=digest)
-        requests = (messages.encode(batch, ask) for batch in chain(first, batches))
+        requests = (messages.encode(batch, ask, MESSAGE_BYTES) for batch in chain(first, batches))
         pipeline = Pipeline(self._connection, ask.timeout, deadline)
         wanted.add_done_callback(lambda _: pipeline.close())
         return Predictions.join([*pipeline.run(requests)])
@@ -150,4 +150,4 @@ def requests_for(
     items: Iterable[Any] = [source] if whole else source
     for item in items:
         for batch in inputs.batches(item, size):
-            yield messages.encode(batch, ask)
+            yield messages.encode(batch, ask, MESSAGE_BYTES)

@@ -35,8 +35,9 @@ def prepare(image: Any, ask: Ask) -> tuple[Kind, Any]:
 
 def send(connection: Connection, request: Request, timeout: float) -> Predictions:
     started = time.monotonic()
-    reply = connection.call("Classify", request.payload, timeout)
-    return messages.decode(reply, request, time.monotonic() - started)
+    [payload] = request.payloads
+    reply = connection.call("Classify", payload, timeout)
+    return messages.decode([reply], request, time.monotonic() - started)
 
 
 def send_together(connection: Connection, kind: Kind, images: list[Any]) -> list[Outcome]:

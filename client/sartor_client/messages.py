@@ -1,5 +1,8 @@
 """Batches to request bytes, and response bytes to predictions."""
 
+import math
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +14,7 @@ from sartor_client.results import Listing, ModelInfo, ModelRef, Predictions, Ref
 from sartor_core import wire
 from sartor_core.card import Card
 from sartor_core.errors import BadInput, BlankImage, ServerFault
+from sartor_core.limits import MAX_MESSAGE_BYTES
 from sartor_core.statuses import error_for
 
 _Response = pb.ClassifyResponse
@@ -32,13 +36,51 @@ class Ask(NamedTuple):
 
 
 class Request(NamedTuple):
-    payload: bytes
-    images: int
+    payloads: list[bytes]  # several for a batch that is too large to send quickly in one
+    shape: tuple[int, ...]  # [N, H, W] for pixels, and [N] for files
+    ask: Ask
     unreadable: dict[int, BadInput]
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.payloads))
 
-def encode(batch: Batch, ask: Ask) -> Request:
-    request = pb.ClassifyRequest(
+
+def encode(batch: Batch, ask: Ask, most_bytes: int = MAX_MESSAGE_BYTES) -> Request:
+    """This copies the images, so the caller may reuse their memory."""
+    if isinstance(batch, Files):
+        request = _without_images(ask)
+        request.files.extend(batch.contents)
+        return Request([request.SerializeToString()], (len(batch.contents),), ask, batch.unreadable)
+    step = math.ceil(len(batch) / math.ceil(batch.size / most_bytes))
+    parts = [batch[at : at + step] for at in range(0, len(batch), step)]
+    return Request([_head(ask, part.shape) + part.data for part in parts], batch.shape, ask, {})
+
+
+def can_merge(first: Request, second: Request) -> bool:
+    return len(first.shape) == 3 and (first.shape[1:], first.ask) == (second.shape[1:], second.ask)
+
+
+def merge(requests: Sequence[Request]) -> Request:
+    """One request for the pixels of several small ones."""
+    if len(requests) == 1:
+        return requests[0]
+    _, (_, *size), ask, _ = requests[0]
+    shape = (sum(it.shape[0] for it in requests), *size)
+    pixels = [memoryview(it.payloads[0])[-math.prod(it.shape) :] for it in requests]
+    return Request([b"".join([_head(ask, shape), *pixels])], shape, ask, {})
+
+
+@lru_cache(maxsize=64)
+def _head(ask: Ask, shape: tuple[int, ...]) -> bytes:
+    """A request, up to where its pixels begin."""
+    request = _without_images(ask)
+    request.count, request.height, request.width = shape
+    return request.SerializeToString() + wire.prefix(request.PIXELS_FIELD_NUMBER, math.prod(shape))
+
+
+def _without_images(ask: Ask) -> pb.ClassifyRequest:
+    return pb.ClassifyRequest(
         model=ask.model,
         version=ask.version,
         digest=ask.digest,
@@ -46,32 +88,33 @@ def encode(batch: Batch, ask: Ask) -> Request:
         return_pictures=ask.pictures,
         omit_labels=True,
     )
-    if isinstance(batch, Files):
-        request.files.extend(batch.contents)
-        return Request(request.SerializeToString(), len(batch.contents), batch.unreadable)
-    request.count, request.height, request.width = batch.shape
-    pixels = wire.field(pb.ClassifyRequest.PIXELS_FIELD_NUMBER, wire.raw(batch))
-    return Request(b"".join([request.SerializeToString(), *pixels]), len(batch), {})
 
 
-def decode(message: bytes, request: Request, seconds: float) -> Predictions:
-    rest, large = wire.detach(message, _PACKED, unless_under=0)
+def decode(replies: Sequence[bytes], request: Request, seconds: float) -> Predictions:
+    answers = Predictions.join([_decode(reply, seconds) for reply in replies])
+    if len(answers) != request.shape[0]:
+        raise ServerFault(f"the server gave {len(answers)} answers for {request.shape[0]} images")
+    answers.errors.update(request.unreadable)
+    return answers
+
+
+def _decode(message: bytes, seconds: float) -> Predictions:
+    rest, large = wire.detach(message, _PACKED)
     response = _Response.FromString(rest)
     if response.HasField("error"):
         raise error_for(response.error.code, response.error.message)
 
     def array(number: int) -> NDArray[Any]:
         name, dtype = _PACKED[number]
+        packed = np.frombuffer(wire.joined(large.get(number, [])), dtype)
         if leftover := getattr(response, name):  # a proxy may have encoded the field another way
-            return np.append(
-                np.frombuffer(large.get(number, b""), dtype), np.array(leftover, dtype)
-            )
-        return np.frombuffer(large.get(number, b""), dtype)
+            return np.append(packed, np.array(leftover, dtype))
+        return packed
 
     label_ids, confidences, probabilities = map(array, _PACKED)
-    model, classes, count = response.model, list(response.classes), request.images
-    if not (len(label_ids) == count and len(probabilities) == count * len(classes) > 0):
-        raise ServerFault(f"the server gave {len(label_ids)} answers for {count} images")
+    model, classes, count = response.model, list(response.classes), len(label_ids)
+    if not len(probabilities) == count * len(classes) > 0:
+        raise ServerFault(f"the server gave {len(probabilities)} probabilities for {count} images")
     errors = {
         failure.index: (BlankImage if failure.blank else BadInput)(failure.message)
         for failure in response.failures
@@ -86,7 +129,7 @@ def decode(message: bytes, request: Request, seconds: float) -> Predictions:
         confidences,
         probabilities.reshape(count, -1),
         pictures,
-        errors | request.unreadable,
+        errors,
         seconds,
     )
 

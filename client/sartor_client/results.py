@@ -1,6 +1,6 @@
 """What the SDK returns: arrays for a million images, and a view into them for one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -84,6 +84,15 @@ class Predictions:
             },
             max(part.seconds for part in parts),
         )
+
+    def split(self, counts: Iterable[int]) -> Iterator[Self]:
+        """The reverse of `join`, for answers without errors."""
+        stop = 0
+        for count in counts:
+            rows = slice(stop, stop := stop + count)
+            arrays = self.label_ids[rows], self.confidences[rows], self.probabilities[rows]
+            pictures = None if self.pictures is None else self.pictures[rows]
+            yield type(self)(self.model, self.classes, *arrays, pictures, {}, self.seconds)
 
     @property
     def labels(self) -> list[str | None]:

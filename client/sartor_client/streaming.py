@@ -1,8 +1,9 @@
 """Pipelines requests over several streams, and hands back each answer once, in order.
 
 A feeder thread takes requests from the caller's iterator, a bounded distance ahead. Each lane
-keeps a stream open and takes requests as it has room. When a stream breaks, its unanswered
-requests go back to the front of the line, for any lane to send again.
+keeps a stream open and takes requests as it has room; small ones that are waiting share a message.
+When a stream breaks, its unanswered requests go back to the front of the line, for any lane to
+send again.
 """
 
 import heapq
@@ -20,8 +21,11 @@ from sartor_client.messages import Request
 from sartor_client.patience import Patience
 from sartor_client.results import Predictions
 from sartor_core.errors import BadInput, SartorError, Unavailable
+from sartor_core.limits import MIB
 
-_DEPTH = 3  # unanswered requests on one stream
+MESSAGE_BYTES = MIB  # of pixels; larger messages only cost both sides more memory and time
+_SMALL_ONES_AHEAD = 24  # requests
+_DEPTH = 3  # unanswered messages on one stream
 _MAX_LANES = 16
 _IDLE = 1.0  # seconds, after which a stream with nothing to send is closed
 _AGE = 10.0  # seconds, after which a stream is reopened, so that new replicas get their share
@@ -32,13 +36,21 @@ class _Job:
     number: int
     request: Request = field(compare=False)
     patience: Patience = field(compare=False)
-    sent_at: float = field(compare=False, default=0.0)
     outcome: Predictions | BaseException | None = field(compare=False, default=None)
+
+
+@dataclass
+class _Parcel:
+    """Jobs that are sent together. One stream takes it whole, so one model answers it."""
+
+    jobs: list[_Job]
+    request: Request
+    sent_at: float = 0.0
 
 
 @dataclass(eq=False)
 class _Stream:
-    unanswered: deque[_Job]
+    unanswered: deque[_Parcel]
     broken: bool = False
     call: grpc.RpcContext | None = None
 
@@ -52,7 +64,11 @@ class Pipeline:
         self._connection = connection
         self._timeout, self._deadline = timeout, deadline
         self._lanes = min(len(connection.links()), _MAX_LANES)
-        self._changed = threading.Condition()  # guards all that follows
+        self._lock = threading.RLock()  # guards all that follows
+        # Each kind of thread has its own condition, since waking the others costs time.
+        self._for_caller, self._for_feeder, self._for_lanes = (
+            threading.Condition(self._lock) for _ in range(3)
+        )
         self._in_order: deque[_Job] = deque()
         self._unsent: list[_Job] = []
         self._streams: set[_Stream] = set()
@@ -74,52 +90,71 @@ class Pipeline:
 
     def close(self) -> None:
         self._connection.on_close.discard(self.close)
-        with self._changed:
+        with self._lock:
             self._closed = True
-            self._changed.notify_all()
+            for waiting in (self._for_caller, self._for_feeder, self._for_lanes):
+                waiting.notify_all()
             calls = [stream.call for stream in self._streams if stream.call]
         for call in calls:
             call.cancel()
 
     def _next_outcome(self) -> Predictions | BaseException | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._in_order or self._input_ended or self._closed)
+        with self._lock:
+            self._for_caller.wait_for(lambda: self._in_order or self._input_ended or self._closed)
             if self._in_order:
                 job = self._in_order[0]
                 seconds = min(self._timeout, self._deadline - time.monotonic())
-                if not self._changed.wait_for(lambda: job.outcome or self._closed, seconds):
+                if not self._for_caller.wait_for(lambda: job.outcome or self._closed, seconds):
                     return self._connection.timed_out()
             if self._closed:
                 return BadInput("the client is closed")
-            self._changed.notify_all()
+            self._for_feeder.notify()
             return self._in_order.popleft().outcome if self._in_order else self._input_error
 
     def _feed(self, requests: Iterable[Request]) -> None:
-        window = self._lanes * _DEPTH
+        def has_room() -> bool:
+            return len(self._in_order) < window or self._closed
+
         try:
             for number, request in enumerate(requests):
                 job = _Job(number, request, Patience(self._deadline))
-                with self._changed:
+                can_merge = (
+                    messages.can_merge(request, request) and request.size < MESSAGE_BYTES / 2
+                )
+                window = max(self._lanes * _DEPTH, _SMALL_ONES_AHEAD if can_merge else 0)
+                with self._lock:
                     self._in_order.append(job)
                     heapq.heappush(self._unsent, job)
-                    self._changed.notify_all()
-                    self._changed.wait_for(lambda: len(self._in_order) < window or self._closed)
+                    self._for_lanes.notify_all()
+                    if len(self._in_order) == 1:
+                        self._for_caller.notify()
+                    self._for_feeder.wait_for(has_room)
                     if self._closed:
                         return
         except BaseException as error:  # the caller's own, raised to them after the earlier answers
             self._input_error = error
         finally:
-            with self._changed:
+            with self._lock:
                 self._input_ended = True
-                self._changed.notify_all()
+                self._for_caller.notify()
+
+    def _next_parcel(self) -> _Parcel:
+        jobs = [first := heapq.heappop(self._unsent)]
+        size = first.request.size
+        while self._unsent and messages.can_merge(first.request, self._unsent[0].request):
+            size += self._unsent[0].request.size
+            if size > MESSAGE_BYTES:
+                break
+            jobs.append(heapq.heappop(self._unsent))
+        return _Parcel(jobs, messages.merge([job.request for job in jobs]))
 
     def _lane(self) -> None:
         while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._unsent or self._closed)
+            with self._lock:
+                self._for_lanes.wait_for(lambda: self._unsent or self._closed)
                 if self._closed:
                     return
-                stream = _Stream(deque([heapq.heappop(self._unsent)]))
+                stream = _Stream(deque([self._next_parcel()]))
                 self._streams.add(stream)
             try:
                 self._converse(stream)
@@ -132,20 +167,32 @@ class Pipeline:
         link = self._connection.next_link()
         start: grpc.StreamStreamMultiCallable[bytes, bytes]
         start = link.channel.stream_stream(f"{SERVICE}/ClassifyStream")
-        stream.call = replies = start(self._payloads(stream), metadata=self._connection.metadata)
+        stream.call = call = start(self._payloads(stream), metadata=self._connection.metadata)
+        replies: list[bytes] = []
         try:
-            for reply in replies:
+            for reply in call:
                 self._connection.has_answered = True
-                job = stream.unanswered[0]
-                outcome = messages.decode(reply, job.request, time.monotonic() - job.sent_at)
-                with self._changed:
-                    stream.unanswered.popleft().outcome = outcome
-                    self._changed.notify_all()
+                replies.append(reply)
+                if len(replies) == len(stream.unanswered[0].request.payloads):
+                    self._deliver(stream, replies)
+                    replies.clear()
         except grpc.RpcError as failure:
             if not self._closed:
                 raise self._connection.blame(link, failure) from None
         finally:
-            replies.cancel()
+            call.cancel()
+
+    def _deliver(self, stream: _Stream, replies: list[bytes]) -> None:
+        parcel = stream.unanswered[0]
+        whole = messages.decode(replies, parcel.request, time.monotonic() - parcel.sent_at)
+        counts = [job.request.shape[0] for job in parcel.jobs]
+        outcomes = whole.split(counts) if len(counts) > 1 else [whole]
+        with self._lock:
+            for job, outcome in zip(stream.unanswered.popleft().jobs, outcomes, strict=True):
+                job.outcome = outcome
+            self._for_caller.notify()
+            if self._unsent:
+                self._for_lanes.notify_all()
 
     def _payloads(self, stream: _Stream) -> Iterator[bytes]:
         """gRPC's thread iterates this, and may go on doing so after the stream has broken."""
@@ -157,28 +204,29 @@ class Pipeline:
             return is_over() or (bool(self._unsent) and len(stream.unanswered) < _DEPTH)
 
         retire_at = time.monotonic() + _AGE
-        with self._changed:
+        with self._lock:
             if is_over():
                 return
-            job = stream.unanswered[0]
+            parcel = stream.unanswered[0]
         while True:
-            job.sent_at = time.monotonic()
-            yield job.request.payload
-            with self._changed:
-                while not self._changed.wait_for(can_send, _IDLE):
+            parcel.sent_at = time.monotonic()
+            yield from parcel.request.payloads
+            with self._lock:
+                while not self._for_lanes.wait_for(can_send, _IDLE):
                     if not stream.unanswered:
                         return
                 if is_over() or time.monotonic() > retire_at:
                     return
-                stream.unanswered.append(job := heapq.heappop(self._unsent))
+                stream.unanswered.append(parcel := self._next_parcel())
 
     def _retire(self, stream: _Stream, error: Exception) -> None:
         """The oldest unanswered request bears the error. All are sent again, unless it gives up."""
-        with self._changed:
+        with self._lock:
             stream.broken = True
             self._streams.discard(stream)
-            self._changed.notify_all()
-            if self._closed or not (jobs := stream.unanswered):
+            self._for_lanes.notify_all()
+            jobs = deque(job for parcel in stream.unanswered for job in parcel.jobs)
+            if self._closed or not jobs:
                 return
             try:
                 if not isinstance(error, SartorError):
@@ -186,9 +234,10 @@ class Pipeline:
                 pause = jobs[0].patience.pause_after(error, self._connection.has_answered)
             except Exception:
                 jobs.popleft().outcome, pause = error, 0.0
+                self._for_caller.notify()
         time.sleep(pause)
-        with self._changed:
-            self._connection.resent += sum(job.sent_at > 0 for job in jobs)
+        with self._lock:
+            self._connection.resent += sum(len(it.jobs) for it in stream.unanswered if it.sent_at)
             for job in jobs:
                 heapq.heappush(self._unsent, job)
-            self._changed.notify_all()
+            self._for_lanes.notify_all()

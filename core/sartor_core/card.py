@@ -1,7 +1,9 @@
 """The model card: what a model file says about itself."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -49,7 +51,7 @@ class Card:
     probes: list[Probe] = field(default_factory=list)
     format_version: int = FORMAT_VERSION
 
-    @property
+    @cached_property
     def size(self) -> tuple[int, int]:
         return self.height, self.width
 
@@ -83,8 +85,9 @@ class Card:
 
         return resize(images, self.size)
 
-    def pixels_of(self, file: bytes) -> Pixels:
+    def pixels_of(self, file: bytes, max_memory: float = math.inf) -> Pixels:
         """An image file as this model should see it."""
         from sartor_core.imaging.convert import to_pixels
 
-        return self.resized(to_pixels(file, self.form)[np.newaxis]).reshape(self.size)
+        pixels = to_pixels(file, self.form, max_memory)
+        return self.resized(pixels[np.newaxis]).reshape(self.size)

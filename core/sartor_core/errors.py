@@ -19,6 +19,18 @@ class TooLarge(BadInput):
     """An input is past a stated limit."""
 
 
+class MessageTooLarge(TooLarge):
+    """A whole message or HTTP body is past the limit. gRPC has a status of its own for that."""
+
+
+class TooMuchMemory(TooLarge):
+    """Decoding an input would take more memory than was allowed for it."""
+
+    def __init__(self, what: str, needed: int) -> None:
+        super().__init__(what)
+        self.needed = needed
+
+
 class BadModel(SartorError):
     """A model is damaged, breaks the contract or failed a check."""
 
@@ -39,6 +51,10 @@ class Forbidden(SartorError):
     """The request came through another site's page."""
 
 
+class Unimplemented(SartorError):
+    """The server has no such gRPC method or compression, or the route takes another HTTP method."""
+
+
 class Overloaded(SartorError):
     """The server is full. Trying again later is safe."""
 
@@ -49,6 +65,10 @@ class Unavailable(SartorError):
     """The server cannot be reached or is stopping. Trying again is safe."""
 
     exit_status = 3
+
+
+class Cancelled(SartorError):
+    """The caller left before its answer. Only the server's metrics ever show this."""
 
 
 class DeadlineExceeded(SartorError):

@@ -23,7 +23,12 @@ STATUSES: dict[type[errors.SartorError], Status] = {
     errors.Unauthenticated: Status(StatusCode.UNAUTHENTICATED, HTTPStatus.UNAUTHORIZED),
     errors.Forbidden: Status(StatusCode.PERMISSION_DENIED, HTTPStatus.FORBIDDEN),
     errors.Overloaded: Status(StatusCode.RESOURCE_EXHAUSTED, HTTPStatus.TOO_MANY_REQUESTS),
+    errors.MessageTooLarge: Status(
+        StatusCode.RESOURCE_EXHAUSTED, HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+    ),
+    errors.Unimplemented: Status(StatusCode.UNIMPLEMENTED, HTTPStatus.METHOD_NOT_ALLOWED),
     errors.Unavailable: Status(StatusCode.UNAVAILABLE, HTTPStatus.SERVICE_UNAVAILABLE),
+    errors.Cancelled: Status(StatusCode.CANCELLED, HTTPStatus.BAD_REQUEST),
     errors.DeadlineExceeded: Status(StatusCode.DEADLINE_EXCEEDED, HTTPStatus.REQUEST_TIMEOUT),
     errors.ServerFault: Status(StatusCode.INTERNAL, HTTPStatus.INTERNAL_SERVER_ERROR),
 }

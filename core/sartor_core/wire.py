@@ -5,7 +5,7 @@ by value. For a batch of pixels that costs more than the model does. So the few 
 travel as buffers, and the library handles the rest of each message.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -17,17 +17,17 @@ Buffer = bytes | memoryview
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
-_FIELDS_SCANNED = 64  # past this, a message of tiny fields is the library's to parse
+_FIELDS_SCANNED = 2048  # past this, a message of tiny fields is the library's to parse
 
 
 def field(number: int, content: Buffer) -> tuple[bytes, Buffer]:
     """A field as two pieces to join. Appended to a serialised message, it becomes part of it."""
-    return _prefix(number, len(content)), content
+    return prefix(number, len(content)), content
 
 
-def raw(array: NDArray[Any]) -> memoryview:
-    """A contiguous array's bytes, which are also the encoding of a packed fixed-width field."""
-    return array.data.cast("B")
+def array_field(number: int, array: NDArray[Any]) -> tuple[bytes, Buffer]:
+    """A contiguous array's bytes are also the encoding of a packed fixed-width field."""
+    return prefix(number, array.nbytes), array.data
 
 
 def fields(message: Buffer) -> Iterator[tuple[int, int, memoryview | None]]:
@@ -51,20 +51,15 @@ def fields(message: Buffer) -> Iterator[tuple[int, int, memoryview | None]]:
         yield tag >> 3, at, content
 
 
-def detach(
-    message: bytes, numbers: Container[int], unless_under: int = 32 * 1024
-) -> tuple[bytes, dict[int, memoryview]]:
-    """Split a message into views of the given fields and a message that holds the rest.
+def detach(message: Buffer, numbers: Container[int]) -> tuple[bytes, dict[int, list[memoryview]]]:
+    """Split a message into a message of its other fields, and views of the given ones.
 
-    Only a field's first occurrence is taken, so callers also look in the rest. A small message is
-    left whole, since copying it costs less than scanning it.
+    Past some thousands of fields everything goes to the rest, so callers also look there.
     """
-    if len(message) < unless_under:
-        return message, {}
-    rest, taken, start = [], {}, 0
+    rest, taken, start = [], dict[int, list[memoryview]](), 0
     for number, end, content in islice(fields(message), _FIELDS_SCANNED):
-        if content is not None and number in numbers and number not in taken:
-            taken[number] = content
+        if content is not None and number in numbers:
+            taken.setdefault(number, []).append(content)
         else:
             rest.append(message[start:end])
         start = end
@@ -72,8 +67,14 @@ def detach(
     return b"".join(rest), taken
 
 
+def joined(pieces: Sequence[Buffer]) -> Buffer:
+    """A packed field or a message that came in several pieces means the same as their sum."""
+    return pieces[0] if len(pieces) == 1 else b"".join(pieces)
+
+
 @lru_cache(maxsize=1024)
-def _prefix(number: int, length: int) -> bytes:
+def prefix(number: int, length: int) -> bytes:
+    """What comes before a field's content."""
     return _varint(number << 3 | _DELIMITED) + _varint(length)
 
 

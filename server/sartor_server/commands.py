@@ -12,8 +12,8 @@ from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput
 from sartor_core.terminal import DATA_HELP, IN_FILE, SHARE, json_flag, print_json
 from sartor_core.token import read_token
-from sartor_server import logs
-from sartor_server.ports import with_free_ports
+from sartor_server.process import logs
+from sartor_server.process.ports import with_free_ports
 from sartor_server.settings import Gate, Settings
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,12 @@ def _worker_count(_context: click.Context, _option: click.Parameter, text: str) 
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @click.option("--port", type=_PORT, default=50051, help="For gRPC. 0 picks a free port.")
 @click.option("--http-port", type=_PORT, default=8000, help="For REST, metrics and the web page.")
+@click.option(
+    "--grpc-stack",
+    type=click.Choice(["h2corn", "grpcio"]),
+    default="h2corn",
+    help="The gRPC server. grpcio is the slower reference.",
+)
 @click.option("--workers", default="1", callback=_worker_count, help="Processes, or auto.")
 @click.option("--default-model", help="The model for requests that name none.")
 @_model_checks
@@ -59,8 +65,15 @@ def _worker_count(_context: click.Context, _option: click.Parameter, text: str) 
 @click.option("--tls-key", type=IN_FILE, help="Its PEM key.")
 @click.option("--tls-client-ca", type=IN_FILE, help="Require client certificates from this CA.")
 @click.option("--probe-port", type=_PORT, help="With TLS: a plaintext port for gRPC health alone.")
-@click.option("--allow-host", multiple=True, help="A host name that HTTP callers may use.")
-@click.option("--max-queued-mb", type=_COUNT, default=96, help="Input held, in each worker.")
+@click.option("--allow-host", multiple=True, help="A name of this server, or of its proxy.")
+@click.option(
+    "--http10/--no-http10",
+    default=None,
+    help="Also take HTTP/1.0, which slows HTTP.  [default: with --allow-host]",
+)
+@click.option("--max-queued-mb", type=_COUNT, default=96, help="Messages held, in each worker.")
+@click.option("--max-decode-mb", type=_COUNT, default=440, help="For decoding, in each worker.")
+@click.option("--max-connections", type=_COUNT, default=1024, help="On each port of each worker.")
 @click.option("--max-calls", type=_COUNT, default=512, help="Calls in progress, in each worker.")
 @click.option("--max-streams", type=_COUNT, default=64, help="Open streams, in each worker.")
 @click.option("--connection-age", type=_SECONDS, default=60.0, help="Seconds until a reconnect.")
@@ -88,12 +101,12 @@ def serve(
         )
 
     if settings.workers > 1:
-        from sartor_server.workers import supervise
+        from sartor_server.process.workers import supervise
 
         supervise(settings, announce)
     else:
-        from sartor_server import server
-        from sartor_server.handover import Handover
+        from sartor_server.models.handover import Handover
+        from sartor_server.process import server
 
         server.run(settings, Handover(), announce)
 
@@ -114,7 +127,7 @@ def publish(
     as_json: bool,
 ) -> None:
     """Check a model file and add it to FOLDER as the next version."""
-    from sartor_server import publishing
+    from sartor_server.models import publishing
 
     name = name or file.stem
     path = publishing.publish(file, folder, name, Gate.of(gate_data, min_accuracy), allow_changes)

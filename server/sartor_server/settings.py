@@ -5,6 +5,9 @@ from pathlib import Path
 
 from sartor_core.errors import BadInput
 
+SILENCE = 75  # seconds; longer than the minute for which load balancers keep a connection
+UNREAD = 30  # seconds for which a caller may leave its answers unread
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -35,13 +38,17 @@ class Settings:
     http_port: int
     probe_port: int | None
     allow_host: tuple[str, ...]
+    http10: bool | None
     tls_cert: Path | None
     tls_key: Path | None
     tls_client_ca: Path | None
     token: str | None = field(repr=False)
 
+    grpc_stack: str
     workers: int
     max_queued_mb: int
+    max_decode_mb: int
+    max_connections: int
     max_calls: int
     max_streams: int
     connection_age: float
@@ -53,6 +60,13 @@ class Settings:
             raise BadInput("TLS needs both --tls-cert and --tls-key")
         if not self.tls_cert and (self.tls_client_ca or self.probe_port is not None):
             raise BadInput("--tls-client-ca and --probe-port need --tls-cert and --tls-key")
+        if self.tls_cert and self.http10:
+            raise BadInput("--http10 does not work with TLS; let the proxy use HTTP/1.1")
+
+    @property
+    def takes_http10(self) -> bool:
+        expects_proxy = bool(self.allow_host) and not self.tls_cert
+        return expects_proxy if self.http10 is None else self.http10
 
     def address(self, port: int) -> str:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"

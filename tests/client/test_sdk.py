@@ -53,6 +53,19 @@ def test_large_input_is_split_and_stays_in_order(client, fashion, expected):
     np.testing.assert_allclose(answers.probabilities, np.tile(expected, (10, 1)), atol=1e-6)
 
 
+def test_a_stream_answers_item_by_item_however_it_merges_and_splits(
+    server, client, fashion, expected
+):
+    items = [*np.split(fashion.images[:300], 300), fashion.images[300:9000], fashion.images[9000:]]
+    sent = server.metric("sartor_requests_total", route="ClassifyStream")
+    answers = list(client.stream(items, batch_size=10_000, pictures=True))
+    assert [len(it) for it in answers] == [len(it) for it in items]
+    together = sartor_client.Predictions.join(answers)
+    np.testing.assert_allclose(together.probabilities, expected, atol=1e-6)
+    assert np.array_equal(together.pictures, fashion.images)
+    assert server.metric("sartor_requests_total", route="ClassifyStream") - sent < 300
+
+
 def test_a_failed_file_keeps_its_place(client, fashion):
     files = [png(image) for image in fashion.images[:70]]
     files[40], files[66] = "absent.png", png(np.zeros((28, 28), np.uint8))

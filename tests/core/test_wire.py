@@ -17,9 +17,9 @@ requests = st.builds(
 
 
 def parsed_in_parts(message):
-    rest, large = wire.detach(message, [PIXELS], unless_under=0)
+    rest, large = wire.detach(message, [PIXELS])
     request = pb.ClassifyRequest.FromString(rest)
-    request.pixels = request.pixels or bytes(large.get(PIXELS, b""))
+    request.pixels = request.pixels or bytes(large.get(PIXELS, [b""])[-1])
     return request
 
 
@@ -40,5 +40,5 @@ def test_any_bytes_parse_as_protobuf_does_or_raise_its_error(message):
 
 def test_an_array_is_a_packed_field():
     values = np.linspace(0, 1, 500, dtype=np.float32)
-    field = wire.field(pb.ClassifyResponse.CONFIDENCES_FIELD_NUMBER, wire.raw(values))
+    field = wire.array_field(pb.ClassifyResponse.CONFIDENCES_FIELD_NUMBER, values)
     assert list(pb.ClassifyResponse.FromString(b"".join(field)).confidences) == values.tolist()

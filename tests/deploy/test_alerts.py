@@ -6,7 +6,7 @@ import pytest
 from prometheus_client.metrics import MetricWrapperBase
 
 from sartor_core.statuses import STATUSES
-from sartor_server import metrics
+from sartor_server.telemetry import metrics
 from tests.deploy.files import load
 
 [GROUP] = load("deploy/prometheus/alerts.yml")["groups"]

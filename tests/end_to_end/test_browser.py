@@ -1,22 +1,21 @@
 """The web page and the report, in real Chromium."""
 
-import shutil
-
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.harness import outside_data, png, sartor
+from tests.harness import outside_data, png, program, sartor
+from tests.nginx import nginx
 
 HOSTILE = "<img src=x onerror=document.title='run'>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+QUIET += ["--host-resolver-rules=MAP shop.example 127.0.0.1", "--no-proxy-server"]
 
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
 def page():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium")
+    chromium = program("chromium", "google-chrome")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
         page, errors, urls = browser.new_page(), [], []
@@ -24,7 +23,10 @@ def page():
         page.on("request", lambda request: urls.append(request.url))
         yield page
         assert not errors
-        assert all(url.startswith(("http://127.0.0.1:", "file:", "data:")) for url in urls)
+        assert all(
+            url.startswith(("http://127.0.0.1:", "http://shop.example:", "file:", "data:"))
+            for url in urls
+        )
         browser.close()
 
 
@@ -89,6 +91,17 @@ def test_the_token_is_asked_for_and_labels_stay_text(page, serve, hostile_model,
     page.set_input_files("#file", boot)
     expect(page.locator("#answer")).to_contain_text(HOSTILE)
     assert (page.locator("img").count(), page.title()) == (0, "Sartor")
+
+
+@pytest.mark.parametrize("prefix", ["/", "/tools/sartor/"])
+def test_the_page_works_behind_a_default_nginx(page, serve, folder, fashion, tmp_path, prefix):
+    server = serve(folder, "--allow-host", "shop.example")
+    with nginx(tmp_path, f"location {prefix} {{ proxy_pass {server.url}/; }}") as port:
+        page.goto(f"http://shop.example:{port}{prefix}")
+        expect(page.locator("#answer")).to_contain_text("one item")
+        boot = {"name": "boot.png", "mimeType": "image/png", "buffer": png(fashion.images[0])}
+        page.set_input_files("#file", boot)
+        expect(page.locator("#answer")).to_contain_text("Ankle boot")
 
 
 def test_the_report(page, serve, hostile_model, small_npz, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sartor_server import discovery
+from sartor_server.models import discovery
 from tests.harness import ROOT, png, wait_for
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -18,7 +18,7 @@ def test_the_demo_from_a_built_wheel(tmp_path):
     assert all(name.startswith("sartor") for name in names)
     assert {
         "sartor/v1/classifier.proto",
-        "sartor_server/page/page.js",
+        "sartor_server/transports/page/page.js",
         "sartor_client/report.html",
     } < names
     assert sum(name.endswith("/py.typed") for name in names) == 6

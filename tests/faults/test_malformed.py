@@ -33,8 +33,8 @@ def with_odd_value(node, chance):
     return changed
 
 
-def test_malformed_requests_never_fault_the_server(serve, folder, fashion, long):
-    server, chance, image = serve(folder), random.Random(0), fashion.images[:1]
+def test_malformed_requests_never_fault_the_server(serve_each, folder, fashion, long):
+    server, chance, image = serve_each(folder), random.Random(0), fashion.images[:1]
     tensor = {"name": "images", "datatype": "UINT8", "shape": [1, 28, 28]}
     rest = {
         "id": "1",
@@ -108,4 +108,4 @@ def test_malformed_requests_never_fault_the_server(serve, folder, fashion, long)
         413,
     }
     assert server.stub.Classify(pixels_request(image)).labels == ["Ankle boot"]
-    assert not [line for line in server.log if '"INFO"' not in line]
+    assert not server.complaints()

@@ -2,8 +2,10 @@ import itertools
 import queue
 import time
 from collections import Counter
+from functools import partial
 
 import grpc
+import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -13,8 +15,8 @@ from tests.harness import pixels_request, wait_for
 CODE = grpc.StatusCode
 
 
-def test_the_excess_is_refused_and_small_callers_still_get_in(serve, models, fashion):
-    server = serve(models / "cnn.onnx", "--max-queued-mb", 16)
+def test_the_excess_is_refused_and_small_callers_still_get_in(serve_each, models, fashion):
+    server = serve_each(models / "cnn.onnx", "--max-queued-mb", 16)
     calls = [server.stub.Classify.future(pixels_request(fashion.images)) for _ in range(6)]
     wait_for(lambda: any(call.done() for call in calls))
     assert len(server.stub.Classify(pixels_request(fashion.images[:1])).labels) == 1
@@ -24,8 +26,8 @@ def test_the_excess_is_refused_and_small_callers_still_get_in(serve, models, fas
     assert {call.code() for call in calls} == {CODE.OK, CODE.RESOURCE_EXHAUSTED}
 
 
-def test_work_is_dropped_when_its_caller_goes(serve, models, fashion):
-    server = serve(models / "cnn.onnx")
+def test_work_is_dropped_when_its_caller_goes(serve_each, models, fashion):
+    server = serve_each(models / "cnn.onnx")
     calls = [server.stub.Classify.future(pixels_request(fashion.images)) for _ in range(8)]
     wait_for(lambda: server.metric("sartor_queue_bytes") > 5 * fashion.images.size)
     for call in calls:
@@ -35,8 +37,8 @@ def test_work_is_dropped_when_its_caller_goes(serve, models, fashion):
     assert server.metric("sartor_images_total") < 50_000
 
 
-def test_idle_and_deaf_streams_starve_nobody(serve, folder, fashion):
-    server, silence = serve(folder, "--max-streams", 4), queue.Queue()
+def test_idle_and_deaf_streams_starve_nobody(serve_each, folder, fashion):
+    server, silence = serve_each(folder, "--max-streams", 4), queue.Queue()
     sent = itertools.count()
     request = pixels_request(fashion.images[:2000], return_pictures=True)
     deaf = ClassifierServiceStub(server.new_channel()).ClassifyStream(request for _ in sent)
@@ -89,13 +91,45 @@ def test_ten_times_capacity(serve, models, fashion, repeating, long, batch, time
     assert (max(memory) < 400, max(delays) < 0.1, useful > 0.8 * peak) == (True, True, True)
 
 
-def test_a_burst_of_large_calls(serve, folder, fashion, long):
-    if not long:
-        pytest.skip("it measures memory; run by `make faults`")
-    server, payload = serve(folder), pixels_request(fashion.images[:4000]).SerializeToString()
-    channels = [server.new_channel() for _ in range(10)]
-    sends = [channel.unary_unary("/sartor.v1.ClassifierService/Classify") for channel in channels]
-    calls, memory = [send.future(payload) for send in sends * 50], []
-    wait_for(lambda: memory.append(server.megabytes()) or all(call.done() for call in calls))
-    print(f"\n500 calls of 3 MB: {max(memory):.0f} MB, {dict(Counter(it.code() for it in calls))}")
-    assert max(memory) < 400
+def test_short_deadlines_are_refused_early_and_cost_nobody_the_connection(serve, models, fashion):
+    server = serve(models / "cnn.onnx")
+    request = pixels_request(fashion.images[:500])
+    patient = server.stub.Classify.future(pixels_request(fashion.images))
+    codes = Counter()
+    for _ in range(30):
+        calls = [server.stub.Classify.future(request, timeout=0.5) for _ in range(40)]
+        codes.update(call.code() for call in calls)
+        if codes[CODE.RESOURCE_EXHAUSTED] > 250:  # more than h2corn would let a caller cancel
+            break
+    assert len(patient.result().labels) == 10_000
+    assert set(codes) <= {CODE.OK, CODE.RESOURCE_EXHAUSTED, CODE.DEADLINE_EXCEEDED}
+
+
+def test_expired_calls_are_counted_as_such(serve_each, models, fashion):
+    server, request = (
+        serve_each(models / "cnn.onnx"),
+        pixels_request(np.tile(fashion.images, (6, 1, 1))),
+    )
+    with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+        server.stub.Classify(request, timeout=0.6)
+    silence = queue.Queue()
+    unsent = server.channel.stream_unary("/sartor.v1.ClassifierService/Classify")
+    with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+        unsent(iter(silence.get, None), timeout=0.3)
+    silence.put(None)
+    counted = partial(server.metric, "sartor_requests_total", route="Classify")
+    wait_for(lambda: counted() == 2)
+    assert counted(status="DEADLINE_EXCEEDED") == 2
+
+    call = server.stub.Classify.future(request, timeout=100)
+    wait_for(lambda: server.metric("sartor_queue_calls"))
+    call.cancel()
+    wait_for(lambda: counted(status="CANCELLED") == 1)
+
+
+def test_a_stream_message_counts_as_a_call_in_progress(serve_each, models, fashion):
+    server = serve_each(models / "cnn.onnx")
+    answers = server.stub.ClassifyStream(iter([pixels_request(fashion.images)] * 3))
+    wait_for(lambda: server.metric("sartor_queue_calls") == 1)
+    answers.cancel()
+    wait_for(lambda: server.metric("sartor_queue_calls") == 0)

@@ -12,6 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from sartor_client import Client, SartorError
 from sartor_client.evaluation import evaluate
 from tests.harness import pixels_request, png, sartor_json, wait_for
+from tests.sockets import Http2, framed, stalled_upload
 
 
 @pytest.fixture
@@ -41,8 +42,8 @@ def evaluate_during(fault, target, streams=2):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
-def test_stopping_answers_accepted_work_and_ends_streams(serve, cnn, fashion, how):
-    server, idle = serve(cnn, "--grace", 50), queue.Queue()
+def test_stopping_answers_accepted_work_and_ends_streams(serve_each, cnn, fashion, how):
+    server, idle = serve_each(cnn, "--grace", 50), queue.Queue()
     health = health_pb2_grpc.HealthStub(server.channel).Watch(health_pb2.HealthCheckRequest())
     assert next(health).status == health_pb2.HealthCheckResponse.SERVING
     stream = server.stub.ClassifyStream(iter(idle.get, None))
@@ -60,8 +61,8 @@ def test_stopping_answers_accepted_work_and_ends_streams(serve, cnn, fashion, ho
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_losing_one_of_two_servers_changes_no_count(serve, cnn, cnn_correct, how):
-    doomed, other = serve(cnn), serve(cnn)
+def test_losing_one_of_two_servers_changes_no_count(serve_each, cnn, cnn_correct, how):
+    doomed, other = serve_each(cnn), serve_each(cnn)
     run = evaluate_during(
         lambda: doomed.process.send_signal(how), f"{doomed.target},{other.target}"
     )
@@ -117,3 +118,26 @@ def test_an_evaluation_starts_again_rather_than_mix_models(
     run = evaluate_during(replace_server, server.target)
     assert run.model.card.model == "softmax"
     assert np.array_equal(run.outcomes.predicted, expected.argmax(axis=1))
+
+
+def test_old_connections_are_retired_and_no_call_or_stream_is_lost(serve_each, folder, fashion):
+    server, requests = serve_each(folder, "--connection-age", 0.2), queue.Queue()
+    request, seen = pixels_request(fashion.images[:1]), set()
+    answers = server.stub.ClassifyStream(iter(requests.get, None))
+    while len(seen) < 5:
+        assert server.stub.Classify(request).labels == ["Ankle boot"]
+        links = psutil.net_connections()
+        seen |= {it.raddr for it in links if it.raddr and it.laddr.port == server.ports["port"]}
+    requests.put(request)
+    assert next(answers).labels == ["Ankle boot"]
+    requests.put(None)
+    assert not server.complaints()
+
+
+@pytest.mark.parametrize("flags", [[], ["--http10"]])
+def test_callers_who_neither_send_nor_read_do_not_hold_up_a_stop(serve, folder, fashion, flags):
+    server = serve(folder, "--grace", 500, *flags)
+    with stalled_upload(server, 100_000, 50_000), Http2(server) as deaf:
+        deaf.call("Classify", framed(pixels_request(fashion.images[:1000], return_pictures=True)))
+        wait_for(lambda: server.metric("sartor_queue_bytes") >= 100_000)
+        assert server.stop() == 0

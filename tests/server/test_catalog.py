@@ -94,9 +94,9 @@ def test_kubernetes_symlink_swaps(serve, tmp_path, models):
 
 
 def test_a_stream_keeps_its_version_until_some_time_after_withdrawal(
-    serve, folder, models, fashion
+    serve_each, folder, models, fashion
 ):
-    server, requests = serve(folder), queue.Queue()
+    server, requests = serve_each(folder), queue.Queue()
     answers = server.stub.ClassifyStream(iter(requests.get, None))
 
     def version_on_the_stream():

@@ -18,8 +18,8 @@ from tests.harness import pixels_request, png, sartor, wait_for
 CODE = grpc.StatusCode
 
 
-def test_a_batch_gets_labels_confidences_and_its_model(server, fashion, expected):
-    response = server.stub.Classify(
+def test_a_batch_gets_labels_confidences_and_its_model(each_server, fashion, expected):
+    response = each_server.stub.Classify(
         pixels_request(fashion.images, id="x", return_probabilities=True)
     )
     assert (response.id, response.model.name, response.model.version) == ("x", "softmax", 1)
@@ -43,16 +43,18 @@ def test_a_batch_gets_labels_confidences_and_its_model(server, fashion, expected
         ({"digest": "0" * 64}, CODE.FAILED_PRECONDITION, "digest"),
     ],
 )
-def test_a_bad_request_is_explained_and_a_stream_goes_on(server, fashion, fields, code, message):
+def test_a_bad_request_is_explained_and_a_stream_goes_on(
+    each_server, fashion, fields, code, message
+):
     bad, good = (
         pixels_request(fashion.images[:4], id="bad", **fields),
         pixels_request(fashion.images[:4]),
     )
     with pytest.raises(grpc.RpcError) as failure:
-        server.stub.Classify(bad)
+        each_server.stub.Classify(bad)
     assert failure.value.code() == code
     assert message in failure.value.details()
-    refused, answered = server.stub.ClassifyStream(iter([bad, good]))
+    refused, answered = each_server.stub.ClassifyStream(iter([bad, good]))
     assert (refused.id, refused.error.code, len(answered.labels)) == ("bad", code.value[0], 4)
 
 
@@ -69,9 +71,9 @@ def test_concurrent_callers_share_runs_but_get_their_own_answers(server, client,
     assert server.metric("sartor_batch_size_count") - runs < len(parts)
 
 
-def test_each_file_has_its_own_outcome(server, fashion):
+def test_each_file_has_its_own_outcome(each_server, fashion):
     files = [png(fashion.images[0]), b"not an image", png(np.full((50, 50), 200, np.uint8))]
-    response = server.stub.Classify(pb.ClassifyRequest(files=files, return_pictures=True))
+    response = each_server.stub.Classify(pb.ClassifyRequest(files=files, return_pictures=True))
     assert (list(response.labels), list(response.label_ids)) == (
         ["Ankle boot", "", ""],
         [9, -1, -1],
@@ -97,12 +99,19 @@ def test_plain_http_takes_a_body_or_a_form(server, fashion):
     assert server.http("/v1/classify", b"x", {"Content-Length": str(10**9)})[0] == 413
 
 
-def test_health_and_reflection(server):
-    check = health_pb2_grpc.HealthStub(server.channel).Check(health_pb2.HealthCheckRequest())
+def test_health_and_reflection(each_server):
+    health = health_pb2_grpc.HealthStub(each_server.channel)
+    check = health.Check(health_pb2.HealthCheckRequest())
     assert check.status == check.SERVING
-    database = ProtoReflectionDescriptorDatabase(server.channel)
+    database = ProtoReflectionDescriptorDatabase(each_server.channel)
     services = database.get_services()
     assert {"sartor.v1.ClassifierService", "inference.GRPCInferenceService"} < set(services)
+    assert {f"grpc.reflection.{it}.ServerReflection" for it in ("v1", "v1alpha")} < set(services)
+    with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+        health.Check(health_pb2.HealthCheckRequest(service="other"))
+    watch = health.Watch(health_pb2.HealthCheckRequest(service="other"))
+    assert next(watch).status == check.SERVICE_UNKNOWN
+    watch.cancel()
     for service in services:
         assert service.startswith(database.FindFileContainingSymbol(service).package + ".")
 
@@ -113,8 +122,10 @@ def test_a_taken_port_is_an_error(server, models):
         assert "already in use" in sartor("serve", models, *flags, status=2).stderr
 
 
-def test_metrics_add_up_over_workers_and_callers_name_no_label(serve, folder, fashion, expected):
-    server = serve(folder, "--workers", 2)
+def test_metrics_add_up_over_workers_and_callers_name_no_label(
+    serve_each, folder, fashion, expected
+):
+    server = serve_each(folder, "--workers", 2)
 
     def call(start):
         with server.client() as client:

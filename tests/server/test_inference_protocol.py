@@ -4,6 +4,7 @@ import queue
 import subprocess
 import sys
 
+import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc as triton_grpc
@@ -19,8 +20,8 @@ def tensor(module, array, datatype="UINT8", **options):
     ]
 
 
-def test_tritonclient_over_grpc_unary_and_streaming(server, fashion, expected):
-    with triton_grpc.InferenceServerClient(server.target) as client:
+def test_tritonclient_over_grpc_unary_and_streaming(each_server, fashion, expected):
+    with triton_grpc.InferenceServerClient(each_server.target) as client:
         assert client.is_server_live() and client.is_server_ready()
         assert client.is_model_ready("softmax", "1") and not client.is_model_ready("softmax", "2")
         assert client.get_server_metadata().name == "sartor"
@@ -60,8 +61,10 @@ def test_tritonclient_over_http(server, fashion, expected, binary):
 
 
 @pytest.mark.parametrize("module", [triton_grpc, triton_http])
-def test_files_are_taken_and_other_tensors_get_advice(server, fashion, expected, module):
-    address = server.target if module is triton_grpc else server.url.removeprefix("http://")
+def test_files_are_taken_and_other_tensors_get_advice(each_server, fashion, expected, module):
+    address = (
+        each_server.target if module is triton_grpc else each_server.url.removeprefix("http://")
+    )
     files = np.array([png(image) for image in fashion.images[:3]], object)
     with module.InferenceServerClient(address) as client:
         result = client.infer("softmax", tensor(module, files, "BYTES"))
@@ -74,16 +77,20 @@ def test_files_are_taken_and_other_tensors_get_advice(server, fashion, expected,
                 client.infer("softmax", wrong)
 
 
-def test_typed_contents_get_typed_answers(server, fashion, expected):
+@pytest.mark.parametrize("count", [2, 5000])
+def test_typed_contents_get_both_typed_and_raw_answers(each_server, fashion, expected, count):
     request = triton_grpc.service_pb2.ModelInferRequest(model_name="softmax")
-    contents = request.inputs.add(name="images", datatype="UINT8", shape=[2, 28, 28]).contents
-    contents.uint_contents.extend(fashion.images[:2].ravel().tolist())
-    response = triton_grpc.service_pb2_grpc.GRPCInferenceServiceStub(server.channel).ModelInfer(
-        request
-    )
-    np.testing.assert_allclose(
-        response.outputs[0].contents.fp32_contents, expected[:2].ravel(), atol=1e-6
-    )
+    contents = request.inputs.add(name="images", datatype="UINT8", shape=[count, 28, 28]).contents
+    contents.uint_contents.extend(fashion.images[:count].ravel().tolist())
+    infer = triton_grpc.service_pb2_grpc.GRPCInferenceServiceStub(each_server.channel).ModelInfer
+    response = infer(request)
+    raw = np.frombuffer(response.raw_output_contents[0], np.float32)
+    np.testing.assert_allclose(raw, expected[:count].ravel(), atol=1e-6)
+    assert response.outputs[0].contents.fp32_contents == raw.tolist()
+    for value in (256, 384, 2**31):
+        contents.uint_contents[-1] = value
+        with pytest.raises(grpc.RpcError, match="within 0"):
+            infer(request)
 
 
 def test_nested_json_and_base64_files(server, fashion, expected):
@@ -112,7 +119,7 @@ async def main(target, url, out):
     answers = []
     for batch in numpy.split(datasets.load("fashion-mnist", "test").images, 4):
         tensor = kserve.InferInput("images", list(batch.shape), "UINT8")
-        tensor.set_data_from_numpy(batch)
+        tensor.set_data_from_numpy(batch, binary_data=len(answers) < 2)  # raw, and then typed
         request = kserve.InferRequest("softmax", [tensor])
         if len(answers) % 2:
             response = await kserve.InferenceGRPCClient(target).infer(request)
@@ -126,10 +133,12 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
-def test_kserves_client(server, expected, tmp_path):
+def test_kserves_client(each_server, expected, tmp_path):
     # KServe and tritonclient cannot share a process: both define the package `inference`.
     out = tmp_path / "answers.npy"
-    subprocess.run([sys.executable, "-c", KSERVE, server.target, server.url, out], check=True)
+    subprocess.run(
+        [sys.executable, "-c", KSERVE, each_server.target, each_server.url, out], check=True
+    )
     np.testing.assert_allclose(np.load(out), expected, atol=1e-6)
 
 

@@ -18,13 +18,14 @@ METHODS = [
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
     if method.name not in ("ServerLive", "ServerReady")
-] + ["/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"]
+] + [f"/grpc.reflection.{it}.ServerReflection/ServerReflectionInfo" for it in ("v1", "v1alpha")]
 GETS = ["/metrics", "/v1/models", "/v2", "/v2/models/shop", "/v2/models/shop/config", "/else"]
+GETS += ["/openapi.json"]
 POSTS = ["/v1/classify", "/v2/models/shop/infer", "/v2/models/shop/versions/1/infer"]
 
 
-def test_only_health_and_the_page_need_no_token(serve, folder, fashion, tmp_path):
-    server = serve(folder, env={"SARTOR_TOKEN": TOKEN})
+def test_only_health_and_the_page_need_no_token(serve_each, folder, fashion, tmp_path):
+    server = serve_each(folder, env={"SARTOR_TOKEN": TOKEN})
     for offered in ("", f"Bearer {TOKEN}x", "Bearer ", TOKEN, f"Basic {TOKEN}"):
         for method in METHODS:
             with pytest.raises(grpc.RpcError) as refusal:
@@ -59,9 +60,9 @@ def pems(tmp_path):
     return tmp_path
 
 
-def test_mutual_tls_on_both_ports_with_a_plain_probe(serve, folder, fashion, pems):
+def test_mutual_tls_on_both_ports_with_a_plain_probe(serve_each, folder, fashion, pems):
     identity = ["--tls-cert", pems / "localhost.pem", "--tls-key", pems / "localhost.key"]
-    server = serve(folder, *identity, "--tls-client-ca", pems / "ca.pem", "--probe-port", 0)
+    server = serve_each(folder, *identity, "--tls-client-ca", pems / "ca.pem", "--probe-port", 0)
     target, own = f"localhost:{server.ports['port']}", (pems / "client.pem", pems / "client.key")
     with Client(target, tls=Tls(pems / "ca.pem", *own)) as client:
         assert len(client.classify_batch(fashion.images)) == 10_000
@@ -95,3 +96,15 @@ def test_another_sites_page_is_refused(server):
     assert server.http("/v1/models", headers={"Origin": server.url})[0] == 200
     assert server.http("/v1/models", headers={"Origin": "https://other.example"})[0] == 403
     assert server.http("/v1/models", headers={"Host": "other.example:8000"})[0] == 403
+
+
+def test_only_a_listed_site_may_stand_in_front(serve, folder):
+    server = serve(folder, "--allow-host", "Shop.example:8443")
+
+    def status(origin, **headers):
+        return server.http("/v1/models", headers={"Origin": origin} | headers)[0]
+
+    assert status("https://shop.example:8443") == 200
+    assert status("https://shop.example:8443", Host="shop.example") == 200
+    assert status("https://shop.example:9", **{"Sec-Fetch-Site": "same-site"}) == 403
+    assert status("https://shop.example.other.example") == status("null") == 403

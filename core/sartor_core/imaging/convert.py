@@ -1,5 +1,7 @@
 """The one conversion from an image file to a model's input, for serving and training alike."""
 
+import math
+
 import numpy as np
 
 from sartor_core.arrays import Pixels
@@ -13,12 +15,12 @@ _WORKING_SIDE = 400
 _GROUND_TOLERANCE = 16
 
 
-def to_pixels(data: bytes, form: ImageForm) -> Pixels:
+def to_pixels(data: bytes, form: ImageForm, max_memory: float = math.inf) -> Pixels:
     """The [height, width] pixels that a model of this form should see for the file.
 
     Thread-safe and deterministic. Raises `BlankImage`, `TooLarge` or `BadInput`, nothing else.
     """
-    picture = read_picture(data, max(_WORKING_SIDE, *form.size))
+    picture = read_picture(data, max(_WORKING_SIDE, *form.size), max_memory)
     grey = picture.grey
     if grey.min() == grey.max():
         raise BlankImage("the image is blank: every pixel has the same shade")

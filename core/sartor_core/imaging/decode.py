@@ -1,6 +1,7 @@
 """Decodes a file into upright 8-bit pixels, whatever its depth, palette or transparency."""
 
 import contextlib
+import math
 import threading
 from dataclasses import dataclass
 
@@ -8,7 +9,10 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from sartor_core.arrays import Pixels
+from sartor_core.errors import TooMuchMemory
 from sartor_core.imaging.formats import opened
+from sartor_core.imaging.memory import memory_needed
+from sartor_core.limits import MIB
 
 _GREY_MODES = ("1", "L", "LA")
 _DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
@@ -21,9 +25,9 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_STRIP_PIXELS = 1 << 21
+_STRIP_PIXELS = 1 << 19
 # Huge images are decoded one at a time, so peak memory does not grow with the number of callers.
-_HUGE_PIXELS = 25_000_000
+_HUGE = 128 * MIB
 _huge_decode = threading.Lock()
 
 
@@ -44,18 +48,24 @@ def read_grey(data: bytes, max_side: int) -> Pixels | None:
         return None if max(image.size) > max_side else _decode(image, max_side).grey
 
 
-def read_picture(data: bytes, side: int) -> Picture:
-    """The file's picture, shrunk by a whole factor to a longer side no shorter than `side`."""
+def read_picture(data: bytes, side: int, max_memory: float = math.inf) -> Picture:
+    """The file's picture, shrunk by a whole factor to a longer side no shorter than `side`.
+
+    Raises `TooMuchMemory`, before decoding, if that would take more than `max_memory` bytes.
+    """
     with opened(data) as image:
-        return _decode(image, side)
+        return _decode(image, side, max_memory)
 
 
-def _decode(image: Image.Image, side: int) -> Picture:
-    huge = image.width * image.height > _HUGE_PIXELS
-    factor = max(image.size) // side
-    with _huge_decode if huge else contextlib.nullcontext():
-        if factor > 1:  # JPEG can skip most of its work for a smaller result
-            image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
+def _decode(image: Image.Image, side: int, max_memory: float = math.inf) -> Picture:
+    width, height = image.size
+    factor = max(width, height) // side
+    if factor > 1:  # JPEG can skip most of its work for a smaller result
+        image.draft(None, (max(1, width // factor), max(1, height // factor)))
+    memory = memory_needed(image, (width, height))
+    if memory > max_memory:
+        raise TooMuchMemory(f"this {image.format} image of {width:,}×{height:,} pixels", memory)
+    with _huge_decode if memory > _HUGE else contextlib.nullcontext():
         _match_transparency_depth(image)
         image.load()
         small = _shrink(image, max(1, max(image.size) // side))

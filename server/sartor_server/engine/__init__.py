@@ -1,0 +1,1 @@
+"""The path that every call takes: admit, decode, batch, run and count."""

@@ -1,0 +1,173 @@
+"""Decides when, where and with whom each request's images are run.
+
+Cheap work runs on the event loop, because a hop to a thread would cost more than the work. The
+first small request in a turn of the loop runs at once, and the others of that turn share a run.
+Costly work runs on threads in short slices, so the loop and small requests never wait long.
+"""
+
+import asyncio
+import heapq
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from sartor_core.arrays import Floats, Pixels
+from sartor_core.errors import Overloaded
+from sartor_core.limits import MIB
+from sartor_core.scores import Scores
+from sartor_core.wire import Buffer
+from sartor_server.models.loading import Model
+
+_INLINE_SECONDS = 0.003  # in one turn of the loop
+_SLICE_SECONDS = 0.02
+_WORTH_SHARING = 64  # images; for more, joining them costs more than a run of their own
+_MOST_JOINED = MIB
+
+
+@dataclass(order=True)
+class _Job:
+    # When it would finish on an idle server. Going by this, small jobs overtake large ones,
+    # but no job waits for ever.
+    due: float
+    model: Model = field(compare=False)
+    remaining: Pixels = field(compare=False)  # not yet begun
+    unfinished: int = field(compare=False)
+    probabilities: Floats = field(compare=False)
+    answer: asyncio.Future[Scores] = field(compare=False)
+
+
+class _Part(NamedTuple):
+    job: _Job
+    images: Pixels
+    destination: Floats  # its rows of the job's probabilities
+
+
+class Batcher:
+    def __init__(self, on_run: Callable[[Model, Pixels, Scores], None], threads: int) -> None:
+        self._on_run = on_run
+        self._loop = asyncio.get_running_loop()
+        self._gathered: dict[Model, list[tuple[Buffer, int, asyncio.Future[Scores]]]] = {}
+        self._inline_seconds = 0.0  # in this turn of the loop
+        self._queue: list[_Job] = []
+        self._threads = threads
+        self._pool = ThreadPoolExecutor(threads, "model")
+        self._workers: list[asyncio.Task[None]] = []
+        self._slowdown = 1.0  # how much longer runs take now than when the model was warmed
+
+    def run(
+        self, model: Model, pixels: Buffer, count: int, deadline: float = math.inf
+    ) -> Awaitable[Scores]:
+        """Cancelling this drops whatever part of the work has not begun."""
+        seconds, earlier = count * model.seconds_per_image, self._inline_seconds
+        if earlier + seconds > _INLINE_SECONDS:
+            return self._enqueue(model, _images(model, pixels, count), seconds, deadline)
+        self._inline_seconds += seconds
+        answer: asyncio.Future[Scores] = self._loop.create_future()
+        if not earlier:
+            self._loop.call_soon(self._end_turn)
+        if not earlier or count >= _WORTH_SHARING:
+            answer.set_result(self._run_inline(model, pixels, count))
+        elif model in self._gathered:
+            self._gathered[model].append((pixels, count, answer))
+        else:
+            self._gathered[model] = [(pixels, count, answer)]
+        return answer
+
+    def _run_inline(self, model: Model, pixels: Buffer, count: int) -> Scores:
+        images = _images(model, pixels, count)
+        self._on_run(model, images, scores := Scores(model.run(images)))
+        return scores
+
+    def _end_turn(self) -> None:
+        self._inline_seconds = 0.0
+        while self._gathered:
+            model, requests = self._gathered.popitem()
+            pixels, counts, answers = zip(*requests, strict=True)
+            try:
+                scores = self._run_inline(model, b"".join(pixels), sum(counts))
+            except Exception as error:
+                _fail(answers, error)
+                continue
+            stop = 0
+            for _, count, answer in requests:
+                stop += count
+                if not answer.done():
+                    answer.set_result(scores.part(stop - count, stop))
+
+    async def _enqueue(
+        self, model: Model, images: Pixels, seconds: float, deadline: float
+    ) -> Scores:
+        due, time_left = time.monotonic() + seconds, deadline - time.monotonic()
+        if deadline < math.inf:
+            # Work that misses its deadline is wasted, and makes the work behind it miss too.
+            ahead = (job for job in self._queue if job.due < due)
+            wait = sum(len(job.remaining) * job.model.seconds_per_image for job in ahead)
+            if wait and (2 * wait + seconds) * self._slowdown / self._threads > time_left:
+                raise Overloaded("the server is too busy to answer within the deadline")
+        probabilities = np.empty((len(images), len(model.card.labels)), np.float32)
+        job = _Job(due, model, images, len(images), probabilities, self._loop.create_future())
+        heapq.heappush(self._queue, job)
+        self._workers = [worker for worker in self._workers if not worker.done()]
+        while len(self._workers) < self._threads:
+            self._workers.append(self._loop.create_task(self._work()))
+        try:
+            return await job.answer
+        finally:
+            job.remaining = np.empty(0, np.uint8)  # frees the pixels of a caller who has gone
+
+    async def _work(self) -> None:
+        while parts := self._next_slice():
+            model, together = parts[0].job.model, _joined([part.images for part in parts])
+            started = time.monotonic()
+            try:
+                probabilities = await self._loop.run_in_executor(self._pool, model.run, together)
+            except Exception as error:
+                _fail([part.job.answer for part in parts], error)
+                continue
+            expected = max(len(together) * model.seconds_per_image, _INLINE_SECONDS)
+            self._slowdown += 0.1 * ((time.monotonic() - started) / expected - self._slowdown)
+
+            self._on_run(model, together, Scores(probabilities))
+            for job, images, destination in parts:
+                destination[:], probabilities = np.split(probabilities, [len(images)])
+                job.unfinished -= len(images)
+                if not job.unfinished and not job.answer.done():
+                    job.answer.set_result(Scores(job.probabilities))
+
+    def _next_slice(self) -> list[_Part]:
+        """Images from the most urgent jobs, as long as they are for one model."""
+        parts: list[_Part] = []
+        seconds, size = _SLICE_SECONDS, 0
+        while self._queue and seconds > 0:
+            job = self._queue[0]
+            if not job.answer.done():
+                size += job.remaining.size
+                if parts and (job.model is not parts[0].job.model or size > _MOST_JOINED):
+                    break
+                count = int(seconds / job.model.seconds_per_image) + 1
+                destination = job.probabilities[-len(job.remaining) :][:count]
+                parts.append(_Part(job, job.remaining[:count], destination))
+                job.remaining = job.remaining[count:]
+                seconds -= len(destination) * job.model.seconds_per_image
+            if job.answer.done() or not len(job.remaining):
+                heapq.heappop(self._queue)
+        return parts
+
+
+def _images(model: Model, pixels: Buffer, count: int) -> Pixels:
+    return np.ndarray((count, *model.card.size), np.uint8, pixels)
+
+
+def _joined(batches: list[Pixels]) -> Pixels:
+    return batches[0] if len(batches) == 1 else np.concatenate(batches)
+
+
+def _fail(answers: Iterable[asyncio.Future[Scores]], error: Exception) -> None:
+    for answer in answers:
+        if not answer.done():
+            answer.set_exception(error)

@@ -1,0 +1,30 @@
+"""Decides what a caller is told about a failure."""
+
+import logging
+from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from sartor_core.errors import BadInput, SartorError, ServerFault
+from sartor_core.statuses import STATUSES, Status
+
+log = logging.getLogger(__name__)
+
+_MAX_MESSAGE = 1500  # bytes; gRPC may triple them, and clients refuse metadata over 8 KB
+
+
+class Failure(NamedTuple):
+    status: Status
+    message: str
+
+
+def explain(error: Exception) -> Failure:
+    """Expected errors reach the caller. Any other reaches only the log."""
+    if isinstance(error, DecodeError):
+        error = BadInput("the message is not valid protobuf for this method")
+    elif not isinstance(error, SartorError) or type(error) not in STATUSES:
+        log.error("A request failed", exc_info=error)
+        error = ServerFault("internal error; the server's log has the details")
+    error.__traceback__ = None  # or a cycle through the call could keep its message alive
+    message = str(error).encode(errors="replace")[:_MAX_MESSAGE].decode(errors="ignore")
+    return Failure(STATUSES[type(error)], message)

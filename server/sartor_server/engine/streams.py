@@ -1,0 +1,94 @@
+"""The open streams: which models they hold, and when they have to end."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sartor_core.errors import Overloaded, Unavailable
+from sartor_server.engine.admission import PATIENCE
+from sartor_server.engine.call import Call, Route
+from sartor_server.models.loading import Model
+from sartor_server.telemetry import metrics
+
+WITHDRAWAL_GRACE = 5.0  # seconds for which a stream may go on using a withdrawn model
+_IDLE = 1.0  # seconds of waiting on the caller, after which a stream may be cut off
+
+
+class Stream(Call):
+    """The call that reads and writes a stream. Each message is answered by a call of its own."""
+
+    is_stream = True
+    models: dict[tuple[str, int, str], Model]
+    message_route: Route
+    messages = 0  # being answered
+    ending: Unavailable | None = None
+
+    def begin_reading(self) -> None:
+        if self.ending:
+            raise self.ending
+        self.messages = 0
+        self.end_sending()
+
+    def begin_answering(self, messages: int) -> None:
+        self.messages, self.due = messages, math.inf
+
+    def idle_for(self) -> float:
+        return self.admission.clock() - self.due + PATIENCE
+
+    def end(self, reason: str) -> None:
+        """A message that has been read is still answered, if the caller takes the answer."""
+        self.ending = Unavailable(f"{reason}; resend on a new stream")
+        if not self.messages or self.idle_for() > _IDLE:
+            self.interrupt(self.ending)
+
+    def count(self, status: str) -> None:
+        if status not in ("OK", "CANCELLED"):
+            metrics.requests[self.route.name, status].append(0)
+
+
+class StreamMessage(Call):
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream.message_route, stream.metadata)
+        self.due, self.working_since = math.inf, self.started
+        self.held, stream.held = stream.held, 0
+        self.pinned = stream.models
+
+
+class Streams:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._open: set[Stream] = set()
+        self._stopping = False
+
+    @property
+    def messages(self) -> int:
+        return sum(stream.messages for stream in self._open if not stream.is_sending)
+
+    @contextmanager
+    def opened(self, stream: Stream) -> Iterator[None]:
+        if self._stopping:
+            raise Unavailable("the server is stopping; resend on a new stream")
+        if len(self._open) >= self._limit:
+            idlest = max(self._open, key=Stream.idle_for)
+            if idlest.idle_for() <= _IDLE:
+                raise Overloaded(f"the server has {self._limit} busy streams; retry with backoff")
+            idlest.end("the stream was idle, and another caller needed its place")
+            self._open.remove(idlest)
+        stream.models = {}
+        stream.message_route = Route(stream.route.name, needs_token=False, can_be_refused=False)
+        self._open.add(stream)
+        try:
+            yield
+        finally:
+            self._open.discard(stream)
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def end_expired(self, now: float) -> None:
+        cutoff = now - WITHDRAWAL_GRACE
+        for stream in self._open:
+            if self._stopping:
+                stream.end("the server is stopping")
+            elif any(it.withdrawn_at and it.withdrawn_at < cutoff for it in stream.models.values()):
+                stream.end("the stream's model version was withdrawn")

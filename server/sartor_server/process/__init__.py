@@ -1,0 +1,1 @@
+"""Starting and stopping: ports, logs, one serving process, and several."""

@@ -1,0 +1,124 @@
+"""One serving process, from start to stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from sartor_core.allocator import keep_freed_memory
+from sartor_core.cpus import usable_cpus
+from sartor_server.engine.engine import Engine
+from sartor_server.models.catalog import Catalog
+from sartor_server.models.handover import Handover
+from sartor_server.process import listening
+from sartor_server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_NOTICE = 0.3  # seconds between turning unhealthy and closing the ports
+_SWEEP, _FLUSH = 0.1, 0.5  # seconds between those chores
+_YOUNG_OBJECTS = 20_000  # before a collection; the default is fewer than one busy moment makes
+_LAST_ANSWERS = 1.0  # seconds that they get to leave in
+
+
+def run(settings: Settings, handover: Handover, on_ready: Callable[[], None]) -> None:
+    """Serve until SIGTERM or Ctrl-C."""
+    keep_freed_memory()
+    _let_threads_finish_their_turn()
+    listening.check_tls(settings)
+    catalog = Catalog(settings, handover)
+    catalog.start()
+
+    async def serve() -> None:
+        await Server(settings, catalog).serve(on_ready)
+
+    # Unlike `asyncio.run`, this does not wait for connections that have outlived the grace.
+    _new_loop().run_until_complete(serve())
+
+
+class Server:
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        self._settings = settings
+        self._catalog = catalog
+        self._engine = Engine(settings, catalog, usable_cpus() // settings.workers)
+        self._ports = list(listening.ports(settings, self._engine))
+
+    async def serve(self, on_ready: Callable[[], None]) -> None:
+        loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
+        for port in self._ports:
+            await port.start()
+        gc.freeze()  # later collections need not walk the imported modules
+        gc.set_threshold(_YOUNG_OBJECTS)
+        on_ready()
+
+        chores = [
+            loop.create_task(_every(self._settings.poll_interval, self._look_for_models)),
+            loop.create_task(_every(_SWEEP, self._sweep)),
+            loop.create_task(_every(_FLUSH, self._flush)),
+        ]
+        await stopping.wait()
+        await self._drain()
+        for chore in chores:
+            chore.cancel()
+        await asyncio.wait(chores)
+
+    async def _look_for_models(self) -> None:
+        before = self._catalog.listing
+        await asyncio.to_thread(self._catalog.refresh)
+        if self._catalog.listing is not before:
+            self._engine.flush_metrics()  # they are the last to hold on to a withdrawn model
+
+    async def _sweep(self) -> None:
+        self._engine.sweep()
+        for port in self._ports:
+            if not self._engine.is_stopping:
+                await port.tend()
+
+    async def _flush(self) -> None:
+        self._engine.flush_metrics()
+
+    async def _drain(self) -> None:
+        log.info("Stopping: answering the work that was accepted")
+        deadline = time.monotonic() + self._settings.grace
+        self._engine.is_stopping = True
+        await asyncio.sleep(_NOTICE)
+        self._engine.streams.stop()
+        closing = asyncio.gather(*(port.stop() for port in self._ports))
+        # Callers who neither send nor read would otherwise use up the whole grace.
+        busy_at = now = time.monotonic()
+        while not closing.done() and now < min(deadline, busy_at + _LAST_ANSWERS):
+            await asyncio.wait([closing], timeout=_SWEEP)
+            now = time.monotonic()
+            busy_at = now if self._engine.is_busy else busy_at
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def _let_threads_finish_their_turn() -> None:
+    """Each request passes between the network's thread and ours. If waking one does not interrupt
+    the other, they handle requests in batches, and a busy core answers more of them."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await chore()
+        except Exception:
+            log.exception("Upkeep failed; the server carries on as it is")

@@ -1,0 +1,1 @@
+"""What requests and answers mean: bytes in, bytes out. No sockets here."""

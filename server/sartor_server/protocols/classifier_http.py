@@ -1,0 +1,88 @@
+"""Plain HTTP for curl and the web page: image files in, labels out."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from sartor_core.errors import BadInput, BlankImage
+from sartor_core.text import quoted
+from sartor_core.wire import Buffer
+from sartor_server.engine.call import Call, Route
+from sartor_server.engine.engine import Engine, FileAnswers
+from sartor_server.models.loading import Model
+from sartor_server.protocols import forms
+from sartor_server.protocols.http import Endpoint, Request, Response, json_response
+from sartor_server.protocols.open_inference.rules import version_number
+
+_OPTIONS = ("model", "version", "digest", "pictures")
+_SWITCH = {"1": True, "true": True, "0": False, "false": False, "": False}
+
+
+async def classify(engine: Engine, call: Call, request: Request) -> Response:
+    """Label one image file, or each file of a form."""
+    name, version, digest, pictures = (request.arguments.get(it, "") for it in _OPTIONS)
+    if (wants_pictures := _SWITCH.get(pictures.lower())) is None:
+        raise BadInput(f"`pictures` is {quoted(pictures)}; it must be 1 or 0")
+    model = engine.choose(call, name, version_number(version), digest)
+    files = await _files(engine, call.metadata.get(b"content-type", b""), request.body)
+
+    answer = await engine.classify_files(call, files)
+    if len(files) == 1 and answer.failures:
+        raise answer.failures.pop(0)
+    predictions = [_prediction(model, answer, at, wants_pictures) for at in range(len(files))]
+    return json_response(_identity(model) | {"predictions": predictions})
+
+
+async def _files(engine: Engine, content_type: bytes, body: Buffer) -> Sequence[Buffer]:
+    if content_type.lower().startswith(b"multipart/form-data"):
+        split = partial(forms.files, content_type, body, _OPTIONS)
+        return await engine.decoder.run(split, len(body))
+    if not body or bytes(body[:64]).lstrip().startswith((b"{", b"[")):
+        raise BadInput(
+            f"the body is {'JSON' if body else 'empty'}; send an image file as the body, or files "
+            "in a multipart form, as `curl -F image=@shirt.jpg` does. "
+            "JSON goes to /v2/models/NAME/infer"
+        )
+    return [body]
+
+
+def _prediction(model: Model, answer: FileAnswers, at: int, with_picture: bool) -> dict[str, Any]:
+    if error := answer.failures.get(at):
+        return {"error": str(error), "blank": isinstance(error, BlankImage)}
+    label_ids, confidences = answer.scores.best()
+    prediction = {
+        "label": model.card.labels[label_ids[at]],
+        "label_id": label_ids[at],
+        "confidence": confidences[at],
+        "probabilities": dict(zip(model.card.labels, answer.scores.probabilities[at], strict=True)),
+    }
+    if with_picture:
+        prediction["picture"] = base64.b64encode(answer.pictures[at].data).decode()
+    return prediction
+
+
+async def list_models(engine: Engine, _call: Call, _request: Request) -> Response:
+    """List the models, and the files that were refused."""
+    listing = engine.listing
+    return json_response(
+        {
+            "default_model": listing.default_name,
+            "models": [_identity(model) | {"card": asdict(model.card)} for model in listing],
+            "refused": [
+                {"model": name, "version": version, "reason": reason}
+                for (name, version), reason in listing.refused.items()
+            ],
+        }
+    )
+
+
+def _identity(model: Model) -> dict[str, Any]:
+    return {"model": model.name, "version": model.version, "digest": model.digest}
+
+
+ENDPOINTS = [
+    Endpoint(Route("v1/classify"), "POST", "/v1/classify", classify, _OPTIONS, takes_body=True),
+    Endpoint(Route("v1/models"), "GET", "/v1/models", list_models),
+]

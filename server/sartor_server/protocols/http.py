@@ -1,0 +1,45 @@
+"""What an HTTP endpoint is given and what it returns, without any server."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+import orjson
+
+from sartor_core.wire import Buffer
+from sartor_server.engine.call import Call, Route
+from sartor_server.engine.engine import Engine
+
+Headers = Sequence[tuple[bytes, bytes]]
+
+JSON = [(b"content-type", b"application/json")]
+
+
+@dataclass(slots=True)
+class Request:
+    arguments: Mapping[str, str]  # from the path and the query
+    body: Buffer
+
+
+@dataclass(slots=True)
+class Response:
+    headers: Headers
+    body: bytes
+    status: int = HTTPStatus.OK.value
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    route: Route
+    method: str
+    path: str  # each {name} in it becomes an argument
+    handle: Callable[
+        [Engine, Call, Request], Awaitable[Response]
+    ]  # its docstring goes into OpenAPI
+    query: tuple[str, ...] | None = ()  # the parameters that it takes; with None, it ignores any
+    takes_body: bool = False
+
+
+def json_response(content: Any, status: HTTPStatus = HTTPStatus.OK) -> Response:
+    return Response(JSON, orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY), status.value)

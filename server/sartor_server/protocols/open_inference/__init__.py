@@ -1,0 +1,1 @@
+"""The Open Inference Protocol, which Triton and KServe speak, over gRPC and REST."""

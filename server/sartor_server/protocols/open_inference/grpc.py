@@ -1,0 +1,195 @@
+"""inference.GRPCInferenceService."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from sartor.inference import inference_pb2 as pb
+from sartor_core import wire
+from sartor_core.arrays import Floats
+from sartor_core.errors import BadInput, ModelNotFound
+from sartor_core.runtime import OUTPUT
+from sartor_core.wire import Buffer
+from sartor_server.engine.admission import SMALL
+from sartor_server.engine.call import Call, Route
+from sartor_server.engine.engine import Engine
+from sartor_server.engine.failures import Failure
+from sartor_server.models.loading import Model
+from sartor_server.protocols import envelopes, rpc
+from sartor_server.protocols.open_inference import rules
+
+SERVICE = "inference.GRPCInferenceService"
+_Tensor, _Response = pb.ModelInferRequest.InferInputTensor, pb.ModelInferResponse
+_INPUTS, _CONTENTS = pb.ModelInferRequest.INPUTS_FIELD_NUMBER, _Tensor.CONTENTS_FIELD_NUMBER
+_RAW_INPUT = pb.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER
+_Contents = pb.ModelInferResponse.InferOutputTensor.Contents
+_UINTS = pb.InferTensorContents.UINT_CONTENTS_FIELD_NUMBER
+_FILES = pb.InferTensorContents.BYTES_CONTENTS_FIELD_NUMBER
+
+
+class _Request(NamedTuple):
+    id: str
+    model_name: str
+    version: int
+    tensor: rules.Tensor
+    problem: str | None  # with the tensor
+    contents: Buffer  # its typed data, where that is not sent raw
+
+
+def _parse(message: Buffer) -> _Request:
+    rest, bulk = envelopes.unpack(message, [_INPUTS])
+    request, inputs = pb.ModelInferRequest.FromString(rest), bulk.get(_INPUTS, [])
+    rest, bulk = envelopes.unpack(inputs[0] if inputs else b"", [_CONTENTS])
+    described = _Tensor.FromString(rest)
+    tensor = rules.Tensor(described.name, described.datatype, described.shape[:9])
+    further = max(len(request.inputs), len(request.raw_input_contents))
+    if not (problem := rules.input_problem(len(inputs) + further, tensor)):
+        for wanted in request.outputs:
+            rules.check_output(wanted.name, wanted.parameters)
+    version = rules.version_number(request.model_version)
+    contents = wire.joined(bulk.get(_CONTENTS, []))
+    return _Request(request.id, request.model_name, version, tensor, problem, contents)
+
+
+_read = envelopes.Parser(_RAW_INPUT, _parse).read
+
+
+async def infer(engine: Engine, call: Call, message: Buffer) -> bytes:
+    (request_id, name, version, tensor, problem, contents), raw = _read(message)
+    model = engine.choose(call, name, version)
+    if problem:
+        raise rules.wrong_input(problem, model.card.size)
+    data = raw if raw is not None else await _typed_data(engine, call, tensor, contents)
+
+    probabilities = (await rules.infer(engine, call, tensor, data)).probabilities
+
+    if raw is None:
+        head = _typed_head(model, probabilities)
+    else:
+        head = _raw_head(model.name, model.version, probabilities.shape)
+    if request_id:
+        head = b"".join(wire.field(_Response.ID_FIELD_NUMBER, request_id.encode())) + head
+    return head + probabilities.tobytes()
+
+
+@lru_cache(maxsize=256)
+def _raw_head(name: str, version: int, shape: tuple[int, ...]) -> bytes:
+    return _head(name, version, shape, None)
+
+
+def _typed_head(model: Model, probabilities: Floats) -> bytes:
+    """Of the clients that send typed data, some read typed data and some raw. They get both."""
+    floats = wire.array_field(_Contents.FP32_CONTENTS_FIELD_NUMBER, probabilities)
+    contents = _Contents.FromString(b"".join(floats))
+    return _head(model.name, model.version, probabilities.shape, contents)
+
+
+def _head(name: str, version: int, shape: tuple[int, ...], contents: _Contents | None) -> bytes:
+    """An answer, up to where its raw probabilities begin."""
+    response = _Response(model_name=name, model_version=str(version))
+    response.outputs.add(name=OUTPUT, datatype="FP32", shape=shape, contents=contents)
+    raw = wire.prefix(_Response.RAW_OUTPUT_CONTENTS_FIELD_NUMBER, 4 * math.prod(shape))
+    return response.SerializeToString() + raw
+
+
+async def _typed_data(
+    engine: Engine, call: Call, tensor: rules.Tensor, typed: Buffer
+) -> Buffer | list[Buffer]:
+    rest, bulk = envelopes.unpack(typed, [_UINTS, _FILES])
+    contents = pb.InferTensorContents.FromString(rest)
+    if tensor.datatype == "BYTES":
+        return [*bulk.get(_FILES, ()), *contents.bytes_contents]
+    if contents.uint_contents:  # a field for each value, which protobuf also allows
+        whole = pb.InferTensorContents.FromString(bytes(typed)).uint_contents
+        return _bytes_of(whole)
+    packed = wire.joined(bulk.get(_UINTS, []))
+    if len(packed) <= SMALL:
+        return _unpacked(packed)
+    pixels = await engine.decoder.run(partial(_unpacked, packed), 3 * len(packed))
+    call.hold(call.held + len(pixels))
+    return pixels
+
+
+def _bytes_of(values: Sequence[int]) -> bytes:
+    try:
+        return bytes(iter(values))
+    except ValueError:
+        raise _out_of_range() from None
+
+
+def _unpacked(varints: Buffer) -> Buffer:
+    """As a varint, 0–127 is one byte, and 128–255 is that same byte followed by a 1."""
+    digits = np.frombuffer(varints, np.uint8)
+    is_second = np.concatenate([[False], digits > 127])
+    if is_second[-1] or (digits[is_second[:-1]] != 1).any():
+        raise _out_of_range()
+    return memoryview(digits[~is_second[:-1]])
+
+
+def _out_of_range() -> BadInput:
+    return BadInput("UINT8 values must lie within 0–255")
+
+
+async def infer_on_stream(engine: Engine, call: Call, message: Buffer) -> bytes:
+    response = await infer(engine, call, message)
+    return b"".join(wire.field(pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER, response))
+
+
+def _refuse(message: Buffer, failure: Failure) -> bytes:
+    response = pb.ModelStreamInferResponse(error_message=failure.message)
+    with suppress(DecodeError, BadInput):
+        rest, _ = envelopes.unpack(message, [_INPUTS, _RAW_INPUT])
+        response.infer_response.id = pb.ModelInferRequest.FromString(rest).id
+    return response.SerializeToString()
+
+
+async def server_live(_engine: Engine, _call: Call, _message: Buffer) -> bytes:
+    return pb.ServerLiveResponse(live=True).SerializeToString()
+
+
+async def server_ready(engine: Engine, _call: Call, _message: Buffer) -> bytes:
+    return pb.ServerReadyResponse(ready=engine.is_ready).SerializeToString()
+
+
+async def server_metadata(_engine: Engine, _call: Call, _message: Buffer) -> bytes:
+    return pb.ServerMetadataResponse(**rules.server_metadata()).SerializeToString()
+
+
+async def model_ready(engine: Engine, call: Call, message: Buffer) -> bytes:
+    ready = False
+    with suppress(ModelNotFound):
+        ready = engine.is_ready and bool(_model_in(engine, call, message))
+    return pb.ModelReadyResponse(ready=ready).SerializeToString()
+
+
+async def model_metadata(engine: Engine, call: Call, message: Buffer) -> bytes:
+    metadata = rules.model_metadata(engine.listing, _model_in(engine, call, message))
+    return pb.ModelMetadataResponse(**metadata).SerializeToString()
+
+
+async def model_config(engine: Engine, call: Call, message: Buffer) -> bytes:
+    config = pb.ModelConfigResponse.Config(**rules.model_config(_model_in(engine, call, message)))
+    return pb.ModelConfigResponse(config=config).SerializeToString()
+
+
+def _model_in(engine: Engine, call: Call, message: Buffer) -> Model:
+    request = pb.ModelReadyRequest.FromString(bytes(message))  # all three have the same fields
+    return engine.choose(call, request.name, rules.version_number(request.version))
+
+
+METHODS = rpc.service(
+    SERVICE,
+    ModelInfer=rpc.Unary(Route("ModelInfer"), infer),
+    ModelStreamInfer=rpc.Conversation(Route("ModelStreamInfer"), infer_on_stream, _refuse),
+    ServerLive=rpc.Unary(rpc.PROBE, server_live),
+    ServerReady=rpc.Unary(rpc.PROBE, server_ready),
+    ServerMetadata=rpc.Unary(Route("ServerMetadata"), server_metadata),
+    ModelReady=rpc.Unary(Route("ModelReady"), model_ready),
+    ModelMetadata=rpc.Unary(Route("ModelMetadata"), model_metadata),
+    ModelConfig=rpc.Unary(Route("ModelConfig"), model_config),
+)

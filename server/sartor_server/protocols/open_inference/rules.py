@@ -1,0 +1,117 @@
+"""The Open Inference Protocol's rules, which its gRPC and REST forms share."""
+
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from sartor_core.errors import BadInput, ModelNotFound, TooLarge
+from sartor_core.limits import MAX_FILES_PER_REQUEST, MAX_IMAGES_PER_REQUEST
+from sartor_core.runtime import INPUT, OUTPUT
+from sartor_core.scores import Scores
+from sartor_core.text import quoted
+from sartor_core.wire import Buffer
+from sartor_server.engine.call import Call
+from sartor_server.engine.engine import Engine
+from sartor_server.models.loading import Model
+from sartor_server.models.policy import Listing
+
+_PLATFORM = "onnxruntime_onnx"
+_UNSUPPORTED = {"classification", "shared_memory_region"}
+
+
+class Tensor(NamedTuple):
+    name: str
+    datatype: str
+    shape: Sequence[int]
+
+
+def server_metadata() -> dict[str, Any]:
+    from importlib.metadata import version
+
+    extensions = ["binary_tensor_data", "model_configuration"]
+    return {"name": "sartor", "version": version("sartor"), "extensions": extensions}
+
+
+def model_metadata(listing: Listing, model: Model) -> dict[str, Any]:
+    return {
+        "name": model.name,
+        "versions": [str(other.version) for other in listing if other.name == model.name],
+        "platform": _PLATFORM,
+        "inputs": [{"name": INPUT, "datatype": "UINT8", "shape": [-1, *model.card.size]}],
+        "outputs": [{"name": OUTPUT, "datatype": "FP32", "shape": [-1, len(model.card.labels)]}],
+    }
+
+
+def model_config(model: Model) -> dict[str, Any]:
+    return {
+        "name": model.name,
+        "platform": _PLATFORM,
+        "max_batch_size": MAX_IMAGES_PER_REQUEST,
+        "input": [{"name": INPUT, "data_type": "TYPE_UINT8", "dims": list(model.card.size)}],
+        "output": [{"name": OUTPUT, "data_type": "TYPE_FP32", "dims": [len(model.card.labels)]}],
+    }
+
+
+def version_number(text: str) -> int:
+    if text and not (text.isdecimal() and len(text) < 20 and int(text)):
+        raise ModelNotFound(f"there is no version {quoted(text)}; versions count from 1")
+    return int(text or 0)
+
+
+def input_problem(count: int, tensor: Tensor) -> str | None:
+    if count != 1:
+        return f"the request has {count} inputs"
+    name, datatype, shape = tensor
+    are_pixels = datatype == "UINT8" and len(shape) == 3
+    are_files = datatype == "BYTES" and len(shape) > 0 and list(shape[1:]) in ([], [1])
+    if name != INPUT or not (are_pixels or are_files):
+        return f"the input is {quoted(name)}, {quoted(datatype)} {quoted(list(shape))}"
+    return None
+
+
+def wrong_input(problem: str, size: tuple[int, int]) -> BadInput:
+    return BadInput(
+        f"{problem}; send one input '{INPUT}', as UINT8 [N, {size[0]}, {size[1]}] with values "
+        "0–255, or as BYTES [N] of image files"
+    )
+
+
+def check_output(name: str, parameters: Iterable[str]) -> None:
+    if name != OUTPUT:
+        raise BadInput(f"there is no output {quoted(name)}; the only one is '{OUTPUT}'")
+    if unsupported := _UNSUPPORTED.intersection(parameters):
+        raise BadInput(f"{min(unsupported)} is not supported; ask for plain '{OUTPUT}'")
+
+
+def _split_elements(raw: Buffer) -> list[Buffer]:
+    """In a raw BYTES tensor, each element follows its length in four little-endian bytes."""
+    rest, elements = memoryview(raw), list[Buffer]()
+    while rest:
+        end = 4 + int.from_bytes(rest[:4], "little")
+        if end > len(rest):
+            raise BadInput("a BYTES element runs past the end; put a 4-byte length before each")
+        if len(elements) == MAX_FILES_PER_REQUEST:
+            raise TooLarge(f"the batch has more than {MAX_FILES_PER_REQUEST} files; split it")
+        elements.append(rest[4:end])
+        rest = rest[end:]
+    return elements
+
+
+def infer(
+    engine: Engine, call: Call, tensor: Tensor, data: Buffer | list[Buffer]
+) -> Awaitable[Scores]:
+    """`data` is raw, or a list of files."""
+    if isinstance(data, list):
+        return _infer_files(engine, call, tensor, data)
+    if tensor.datatype == "BYTES":
+        return _infer_files(engine, call, tensor, _split_elements(data))
+    return engine.classify_pixels(call, data, tensor.shape)
+
+
+async def _infer_files(engine: Engine, call: Call, tensor: Tensor, files: list[Buffer]) -> Scores:
+    """A tensor has no room for one file's error, so that fails them all."""
+    if len(files) != tensor.shape[0]:
+        raise BadInput(f"the shape says {tensor.shape[0]} files, but {len(files)} came")
+    answers = await engine.classify_files(call, files)
+    for index, error in answers.failures.items():
+        raise type(error)(f"file {index}: {error}")
+    return answers.scores

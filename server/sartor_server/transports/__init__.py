@@ -1,0 +1,1 @@
+"""What carries requests. Each transport turns one into a `Call` for the engine."""

@@ -1,0 +1,1 @@
+"""The ASGI application, and the h2corn server that runs it."""

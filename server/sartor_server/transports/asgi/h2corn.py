@@ -1,0 +1,172 @@
+"""Runs the ASGI application on one port, with h2corn embedded in our event loop.
+
+h2corn cannot retire one connection, but it can shut down gracefully. So to renew a port's
+connections we start a new server on the same listening sockets and shut the old one down. That
+closes its idle connections, and leaves the busy ones open until their calls are done.
+"""
+
+import asyncio
+import logging
+import math
+import os
+import select
+import socket
+import sys
+import time
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, cast
+
+import h2corn
+import h2corn._lib
+
+from sartor_core.limits import MIB
+from sartor_server.settings import SILENCE, UNREAD, Settings
+from sartor_server.transports.asgi.application import Application
+from sartor_server.transports.asgi.exchange import Receive, Scope, Send
+from sartor_server.transports.descriptors import Descriptors
+
+log = logging.getLogger(__name__)
+
+_STREAMS = 256  # on one connection
+_FRAME = (
+    256 * 1024
+)  # each connection keeps a buffer for one; h2corn gives window back in these steps
+_WINDOW = 6 * _FRAME  # what an unread call may hold; a third as much slows streams by a quarter
+_MAX_HEAD = 64 * 1024
+_FOR_EVER = 1e8  # seconds
+_SHARES_SOCKETS = sys.platform != "win32"
+_CROWDED = 0.2  # seconds for which callers may wait outside a full port
+
+# h2corn has no setting for either, and would do both at every renewal.
+h2corn._lib.emit_banner = lambda config, tls: None
+os.environ.pop("NOTIFY_SOCKET", None)  # or it tells systemd that the service is stopping
+
+
+def configuration(settings: Settings, for_grpc: bool, with_tls: bool) -> h2corn.Config:
+    config = h2corn.Config(
+        lifespan="off",
+        runtime_threads=1,
+        access_log=False,
+        log_format=cast(h2corn.LogFormat, settings.log_format),
+        grpc=for_grpc,
+        http1=not for_grpc,
+        date_header=not for_grpc,
+        max_concurrent_streams=_STREAMS,
+        h2_max_inbound_frame_size=_FRAME,
+        h2_initial_stream_window_size=_WINDOW,
+        # Were it less, the calls that wait in line could starve the one whose turn it is.
+        h2_initial_connection_window_size=_STREAMS * _WINDOW + MIB,
+        limit_request_head_size=_MAX_HEAD,
+        h2_max_header_list_size=_MAX_HEAD,
+        h2_max_header_block_size=_MAX_HEAD,
+        max_request_body_size=0,  # the application refuses it, and says why
+        timeout_keep_alive=settings.connection_age if for_grpc else SILENCE,
+        timeout_request_header=SILENCE,
+        timeout_request_body_idle=SILENCE,
+        h2_timeout_response_stall=UNREAD,
+        timeout_graceful_shutdown=_FOR_EVER,  # a stream may outlive many renewals
+    )
+    if not with_tls:
+        return config
+    return replace(
+        config,
+        certfile=settings.tls_cert,
+        keyfile=settings.tls_key,
+        ca_certs=settings.tls_client_ca,
+        cert_reqs="required" if settings.tls_client_ca else "none",
+    )
+
+
+class Port:
+    def __init__(
+        self,
+        application: Application,
+        config: h2corn.Config,
+        listeners: Sequence[socket.socket],
+        descriptors: Descriptors,
+        max_age: float = math.inf,
+    ) -> None:
+        self._application = application
+        self._config = config
+        self._listeners = listeners
+        self._descriptors = descriptors
+        self._max_age = max_age if _SHARES_SOCKETS else math.inf
+        self._serving: set[asyncio.Task[None]] = set()  # the newest server, and those draining
+        self._crowded_since = math.inf
+        self._callers: set[object] = set()  # the connections that have called since `tend`
+        self._first_seen: dict[object, float] = {}
+
+    async def start(self) -> None:
+        self._bind = tuple(_bind_for(listener) for listener in self._listeners)
+        await self._start_server(self._descriptors.for_each_port)
+
+    async def tend(self) -> None:
+        """Call this often. It renews connections that are old, or that keep newcomers out."""
+        if not _SHARES_SOCKETS:
+            return
+        now = time.monotonic()
+        is_due = self._has_old_connection(now) or self._newest.done()
+        if (is_due or self._is_crowded(now)) and (room := self._descriptors.room_for_a_port()):
+            retired = self._server
+            await self._start_server(room)
+            retired.shutdown()
+
+    async def stop(self) -> None:
+        """Returns when every connection has closed."""
+        self._server.shutdown()
+        await asyncio.sleep(0.05)  # h2corn drops every connection if an `accept` fails
+        for listener in self._listeners:
+            with suppress(OSError):
+                listener.shutdown(socket.SHUT_RD)  # closing would leave h2corn's copies open
+        await asyncio.gather(*self._serving, return_exceptions=True)
+
+    async def _start_server(self, room: int) -> None:
+        config = replace(self._config, bind=self._bind, limit_connections=room)
+        server = h2corn.Server(
+            cast(Any, self._noting_callers if self._max_age < math.inf else self._application),
+            config,
+        )
+        task = asyncio.create_task(server.serve())
+        self._serving.add(task)
+        task.add_done_callback(self._forget)
+        await server.wait_started()
+        self._server, self._newest, self._room = server, task, room
+        self._first_seen, self._crowded_since = {}, math.inf
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        self._serving.discard(task)
+        if not task.cancelled() and task.exception():
+            log.error("A port stopped taking connections: %s", task.exception())
+
+    def _noting_callers(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        self._callers.add(scope["client"])
+        return self._application(scope, receive, send)
+
+    def _has_old_connection(self, now: float) -> bool:
+        """One that is still in use. Idle ones time out, and young ones need no renewal."""
+        first_seen = self._first_seen
+        ages = [now - first_seen.setdefault(caller, now) for caller in self._callers]
+        self._callers.clear()
+        while first_seen and now - first_seen[oldest := next(iter(first_seen))] > 2 * self._max_age:
+            del first_seen[oldest]
+        return max(ages, default=0) > self._max_age
+
+    def _is_crowded(self, now: float) -> bool:
+        waiting = select.poll()
+        for listener in self._listeners:
+            waiting.register(listener, select.POLLIN)
+        if waiting.poll(0) and self._descriptors.in_use() >= self._room:
+            self._crowded_since = min(self._crowded_since, now)
+        else:
+            self._crowded_since = math.inf
+        return now >= self._crowded_since + _CROWDED
+
+
+def _bind_for(listener: socket.socket) -> str:
+    if _SHARES_SOCKETS:
+        return f"fd://{listener.fileno()}"
+    with listener:
+        host, port, *_ = listener.getsockname()
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,0 +1,137 @@
+"""The batcher and the decoder on their own. The test decides when each piece of work ends."""
+
+import asyncio
+import threading
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from sartor_core.errors import Overloaded
+from sartor_core.limits import MIB
+from sartor_server.engine.batching import Batcher
+from sartor_server.engine.decoding import Decoder
+
+
+class Echo:
+    """A model of one pixel, which answers with that pixel and notes its runs."""
+
+    card = SimpleNamespace(size=(1, 1), labels=["pixel"])
+
+    def __init__(self, seconds_per_image):
+        self.seconds_per_image = seconds_per_image
+        self.runs, self.may_run = [], threading.Event()
+        self.may_run.set()
+
+    def run(self, images):
+        self.runs.append(images.ravel().tolist())
+        assert self.may_run.wait(60)
+        if 255 in images:
+            raise RuntimeError("a faulty run")
+        return images.reshape(-1, 1).astype(np.float32)
+
+
+def batching(test, threads=1):
+    async def main():
+        batcher = Batcher(lambda *_: None, threads)
+
+        def ask(model, *pixels, **options):
+            return asyncio.ensure_future(batcher.run(model, bytes(pixels), len(pixels), **options))
+
+        await test(ask)
+
+    asyncio.run(main())
+
+
+async def pixels_of(*answers):
+    return [it.probabilities.ravel().tolist() for it in await asyncio.gather(*answers)]
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.001)
+
+
+def test_the_first_of_a_turn_runs_at_once_and_the_others_share_a_run_by_model():
+    async def test(ask):
+        one, other = Echo(1e-6), Echo(1e-6)
+        answers = [ask(one, 1), ask(one, 2, 3), ask(other, 4), ask(one, 5)]
+        assert answers[0].done()
+        assert await pixels_of(*answers) == [[1], [2, 3], [4], [5]]
+        assert (one.runs, other.runs) == ([[1], [2, 3, 5]], [[4]])
+        assert ask(one, 6).done()
+
+    batching(test)
+
+
+def test_a_short_job_overtakes_a_long_one_between_its_slices():
+    async def test(ask):
+        model = Echo(0.015)  # two images to a slice
+        model.may_run.clear()
+        long = ask(model, *range(200))
+        await until(lambda: model.runs)
+        short = ask(model, 250)
+        await asyncio.sleep(0)
+        model.may_run.set()
+        assert await pixels_of(long, short) == [list(range(200)), [250]]
+        assert model.runs[:3] == [[0, 1], [250, 2], [3, 4]]
+
+    batching(test)
+
+
+def test_cancelling_drops_what_has_not_begun_and_a_fault_ends_only_its_run():
+    async def test(ask):
+        model = Echo(0.03)
+        model.may_run.clear()
+        dropped = ask(model, 1, 2, 3)
+        await until(lambda: model.runs)
+        dropped.cancel()
+        faulty, sound = ask(model, 255), ask(model, 7, 8)
+        model.may_run.set()
+        assert await pixels_of(sound) == [[7, 8]]
+        assert isinstance(faulty.exception(), RuntimeError)
+        assert model.runs == [[1], [255], [7], [8]]
+
+    batching(test)
+
+
+def test_work_that_would_miss_its_deadline_is_refused_at_once():
+    async def test(ask):
+        model = Echo(100)
+        model.may_run.clear()
+        ahead = ask(model, 1, 2)
+        await until(lambda: model.runs)
+        with pytest.raises(Overloaded, match="deadline"):
+            await ask(model, 3, 4, deadline=time.monotonic() + 300)
+        patient = ask(model, 5, 6, deadline=time.monotonic() + 500)
+        model.may_run.set()
+        assert await pixels_of(ahead, patient) == [[1, 2], [5, 6]]
+
+    batching(test)
+
+
+def test_decoding_stays_within_its_memory_until_each_thread_is_done():
+    async def main():
+        decoder, begun, gates = Decoder(4, 100 * MIB), [], {}
+
+        async def ask(name, mebibytes):
+            gates[name] = threading.Event()
+            work = decoder.run(lambda: begun.append(name) or gates[name].wait(60), mebibytes * MIB)
+            task = asyncio.create_task(work)
+            await asyncio.sleep(0)
+            return task
+
+        first, second = await ask("huge", 80), await ask("second", 80)
+        await until(lambda: begun)
+        small, light = await ask("small", 10), await ask("light", 1)
+        await until(lambda: len(begun) == 3)
+        first.cancel()
+        gates["small"].set(), gates["light"].set()
+        await asyncio.gather(small, light)
+        assert "second" not in begun
+        gates["huge"].set(), gates["second"].set()
+        assert await second
+
+    asyncio.run(main())
