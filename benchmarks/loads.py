@@ -103,7 +103,7 @@ def _h2load(url: str, body: bytes, answer_size: int, seconds: float, *flags: obj
     (file := WORK / "body.bin").write_bytes(body)
     command = ["h2load", "-D", f"{int(seconds * 1000)}ms", "-d", file, *map(str, flags), url]
     # It waits for ever on a server that has crashed.
-    report = subprocess.check_output(command, text=True, timeout=seconds + 30)
+    report = subprocess.check_output(command, text=True, timeout=seconds + 10)
     succeeded, failed = map(int, re.search(r"(\d+) succeeded, (\d+) failed", report).groups())
     received = int(re.search(r"\((\d+)\) data", report)[1])
     assert not failed and received >= 0.99 * succeeded * answer_size, report
@@ -115,7 +115,7 @@ def _unary(
 ) -> tuple[float, bytes]:
     """Images a second, and one reply."""
     with grpc.insecure_channel(server.target, _CHANNEL) as channel:
-        reply = channel.unary_unary(method)(request, wait_for_ready=True)
+        reply = channel.unary_unary(method)(request, timeout=10, wait_for_ready=True)
     callers = ["-c", 8, "-m", _CALLERS // 8] if batch == 1 else ["-c", 4, "-m", 2]
     url = f"http://{server.target}{method}"
     return batch * _h2load(url, _framed(request), len(reply), seconds, *callers, *_GRPC), reply

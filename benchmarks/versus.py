@@ -11,7 +11,6 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
-from functools import cache
 
 import click
 
@@ -68,19 +67,27 @@ def _restart_with_loopback_alone() -> None:
 
 def _play(row: Row, rounds: int, seconds: float) -> tuple[list[Line], list[float]]:
     with ExitStack() as running:
-
-        @cache
-        def server_for(start, model, settings) -> Server:
-            return running.enter_context(start(model, **dict(settings)))
+        servers: dict[tuple, Server] = {}
 
         def run(entry: Entry, seconds: float) -> Score:
             if not entry.load:
                 return _start_afresh(entry, row.unit)
-            return _under_load(server_for(entry.start, entry.model, entry.settings), entry, seconds)
+            key = entry.start, entry.model, entry.settings
+            if key not in servers:
+                servers[key] = running.enter_context(
+                    entry.start(entry.model, **dict(entry.settings))
+                )
+                run(entry, seconds / 5)  # to warm it
+            try:
+                return _under_load(servers[key], entry, seconds)
+            except Exception:
+                time.sleep(2)
+                if entry in row.ours or servers[key].process.poll() is None:
+                    raise
+                print(f"{servers.pop(key).name} crashed, and is started again", file=sys.stderr)
+                return run(entry, seconds)
 
         def best_of(entries: list[Entry]) -> Entry:
-            for entry in entries:
-                run(entry, seconds / 5)  # to warm it
             best = min if row.lower_is_better else max
             trials = [[run(it, seconds / 3).value for it in entries] for _ in range(3)]
             typical = map(statistics.median, zip(*trials, strict=True))
