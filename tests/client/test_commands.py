@@ -43,7 +43,7 @@ def test_evaluate_counts_every_image_and_gates(target, fashion, expected, tmp_pa
 def test_evaluate_loads_no_heavy_library_and_ignores_proxies(target):
     check = (
         "import sys; from sartor_cli.main import sartor; sartor(standalone_mode=False);"
-        "assert not {'torch', 'onnxruntime', 'PIL', 'cv2', 'httptools'} & set(sys.modules)"
+        "assert not {'torch', 'onnxruntime', 'PIL', 'cv2', 'h2corn'} & set(sys.modules)"
     )
     env = {
         "http_proxy": "http://127.0.0.1:9",

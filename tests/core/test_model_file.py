@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
-from sartor_server.discovery import Slot
 
 from sartor_core import datasets, model_file
 from sartor_core.errors import BadModel
-from sartor_server import loading
+from sartor_server.models import loading
+from sartor_server.models.discovery import Slot
 
 FORMAT_1 = Path(__file__).with_name("format-1.onnx").read_bytes()
 

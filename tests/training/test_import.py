@@ -2,7 +2,6 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from sartor_server.discovery import Slot
 from scipy.special import softmax
 from skl2onnx import to_onnx
 from sklearn.linear_model import LogisticRegression
@@ -10,7 +9,8 @@ from sklearn.svm import SVC
 from torch import nn
 
 from sartor_core import model_file
-from sartor_server import loading
+from sartor_server.models import loading
+from sartor_server.models.discovery import Slot
 from tests.harness import outside_data, sartor
 
 pytestmark = pytest.mark.filterwarnings("ignore")

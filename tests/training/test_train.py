@@ -1,6 +1,5 @@
 import base64
 import platform
-import shutil
 import subprocess
 import sys
 
@@ -13,7 +12,7 @@ from PIL import Image
 from sartor_core import datasets, model_file
 from sartor_core.runtime import Session
 from sartor_training import fitting, splits, training
-from tests.harness import sartor, sartor_json
+from tests.harness import program, sartor, sartor_json
 
 
 @pytest.fixture(autouse=True)
@@ -83,11 +82,17 @@ def test_the_integer_graph_follows_the_float_model_and_is_calibrated(fashion, tm
     np.testing.assert_allclose(answers, served[:50], atol=1e-4)
 
 
-@pytest.mark.skipif(
-    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
-)
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="VNNI is an x86 extension")
 def test_models_pass_their_probes_on_a_cpu_without_vnni(models, tmp_path):
-    emulated = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-m", "sartor_cli", "publish"]
+    emulated = [
+        program("qemu-x86_64"),
+        "-cpu",
+        "Haswell",
+        sys.executable,
+        "-m",
+        "sartor_cli",
+        "publish",
+    ]
     for name in ("softmax", "cnn"):
         subprocess.run([*emulated, models / f"{name}.onnx", tmp_path], check=True)
         assert (tmp_path / name / "1/model.onnx").exists()
