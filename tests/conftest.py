@@ -97,6 +97,13 @@ def each_server(request, stack):
 
 
 @pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
 def client(server):
     with server.client() as connected:
         yield connected

@@ -14,6 +14,7 @@ import urllib.request
 from pathlib import Path
 
 import grpc
+import numpy as np
 import psutil
 import pytest
 from click.testing import CliRunner
@@ -24,6 +25,8 @@ from sartor.v1 import classifier_pb2 as pb
 from sartor.v1.classifier_pb2_grpc import ClassifierServiceStub
 from sartor_cli.main import sartor as root_command
 from sartor_client import Client
+from sartor_core import model_file
+from sartor_core.runtime import Session
 
 ROOT = Path(__file__).parents[1]
 SARTOR = [sys.executable, "-m", "sartor_cli"]
@@ -55,6 +58,17 @@ def sartor(*arguments, status=0, **options):
 
 def sartor_json(*arguments, **options):
     return json.loads(sartor(*arguments, "--json", **options).stdout)
+
+
+def card_of(path):
+    return model_file.unseal(Path(path).read_bytes())[0]
+
+
+def labels_of_files(model, files):
+    """What a server would answer."""
+    card, session = card_of(model), Session(Path(model).read_bytes())
+    scores = session.run(np.stack([card.pixels_of(file) for file in files]))
+    return np.array(card.labels)[scores.argmax(axis=1)]
 
 
 def wait_for(condition, seconds=60):

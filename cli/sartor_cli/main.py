@@ -1,12 +1,13 @@
 """The root command. A subcommand's module is imported only when that subcommand is used."""
 
+import io
 import os
 import sys
 from importlib import import_module
 
 import click
 
-from sartor_core.errors import SartorError
+from sartor_core.errors import BadInput, SartorError
 from sartor_core.text import printable
 
 _COMMANDS = {
@@ -64,4 +65,19 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures reach us as exceptions
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads only slow the start
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # on a busy machine, spinning stalls torch
-    sartor(prog_name="sartor")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Windows would give a file the local code page
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+    try:
+        try:
+            sartor(prog_name="sartor")
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except OSError as error:  # such as a full disk behind standard output
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
+        if not isinstance(error, BrokenPipeError):
+            action = f"use {error.filename}" if error.filename else "write the output"
+            click.echo(printable(f"Error: cannot {action}: {error.strerror}"), err=True)
+        sys.exit(BadInput.exit_status)

@@ -1,7 +1,7 @@
 """The blocking client."""
 
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from concurrent.futures import Future
 from itertools import chain, islice
 from typing import Any, Self, TypedDict, Unpack
@@ -16,7 +16,6 @@ from sartor_core.errors import BadInput, ModelChanged
 from sartor_core.token import checked_token, read_token
 
 TARGET = "127.0.0.1:50051"
-SETTLING = 1.0  # seconds in which all of a server's workers notice a changed model
 _LISTING_TIMEOUT = 6.0
 _FOR_EVER = 1e6  # seconds; longer waits overflow the clocks below us
 
@@ -54,7 +53,7 @@ class Client:
         self._defaults = Ask(model, 0, "", False, min(timeout, _FOR_EVER))
 
     def classify(self, image: Image, **options: Unpack[Options]) -> Prediction:
-        """Label one image: a uint8 [H, W] array, a path, a file's bytes or a PIL image."""
+        """Label one image: a uint8 [H, W] array, a path, bytes, an open file or a PIL image."""
         outcome = self._merger.classify(*merging.prepare(image, self._ask(options)))
         if isinstance(outcome, BadInput):
             raise outcome
@@ -81,14 +80,14 @@ class Client:
         return Pipeline(self._connection, ask.timeout).run(requests_for(source, batch_size, ask))
 
     def models(self) -> Listing:
-        timeout = min(self._defaults.timeout, _LISTING_TIMEOUT)
-        return messages.decode_listing(self._connection.call(f"{SERVICE}/ListModels", b"", timeout))
+        return self._models(min(self._defaults.timeout, _LISTING_TIMEOUT))
 
     def is_healthy(self) -> bool:
         """Whether the server is serving. This needs no token."""
         from grpc_health.v1.health_pb2 import HealthCheckResponse
 
-        reply = self._connection.call("/grpc.health.v1.Health/Check", b"", _LISTING_TIMEOUT)
+        timeout = min(self._defaults.timeout, _LISTING_TIMEOUT)
+        reply = self._connection.call("/grpc.health.v1.Health/Check", b"", timeout)
         return HealthCheckResponse.FromString(reply).status == HealthCheckResponse.SERVING
 
     @property
@@ -105,6 +104,9 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _models(self, timeout: float) -> Listing:
+        return messages.decode_listing(self._connection.call(f"{SERVICE}/ListModels", b"", timeout))
+
     def _ask(self, options: Options) -> Ask:
         if not options:
             return self._defaults
@@ -116,26 +118,24 @@ class Client:
     ) -> Predictions:
         """Cancelling `wanted` stops the work."""
         ask, deadline = self._ask(options), time.monotonic() + options.get("timeout", float("inf"))
-        if isinstance(images, Iterator):
-            images = list(images)  # they may be needed twice
+        images = inputs.repeatable(images)  # they are needed twice if the model changes
         try:
             return self._with_one_model(images, ask, deadline, wanted)
         except ModelChanged:
             if ask.digest:
                 raise
-            time.sleep(SETTLING)
             return self._with_one_model(images, ask, deadline, wanted)
 
     def _with_one_model(
         self, images: Images, ask: Ask, deadline: float, wanted: Future[None]
     ) -> Predictions:
         batches = inputs.batches(images)
-        if not (first := list(islice(batches, 2))):
-            raise BadInput("the batch is empty")
+        first = list(islice(batches, 2))
+        timeout = min(ask.timeout, deadline - time.monotonic())
         if len(first) == 1:
-            return merging.send(self._connection, messages.encode(first[0], ask), ask.timeout)
+            return merging.send(self._connection, messages.encode(first[0], ask), timeout)
         if not ask.digest:
-            name, _, digest = self.models().find(ask.model, ask.version).ref
+            name, _, digest = self._models(timeout).find(ask.model, ask.version).ref
             ask = ask._replace(model=name, digest=digest)
         requests = (messages.encode(batch, ask, MESSAGE_BYTES) for batch in chain(first, batches))
         pipeline = Pipeline(self._connection, ask.timeout, deadline)
@@ -146,7 +146,7 @@ class Client:
 def requests_for(
     source: "Iterable[Images | Image]", size: int, ask: Ask
 ) -> Iterable[messages.Request]:
-    whole = inputs.is_array(source) or isinstance(source, str | bytes)
+    whole = inputs.is_array(source) or inputs.is_single(source)
     items: Iterable[Any] = [source] if whole else source
     for item in items:
         for batch in inputs.batches(item, size):

@@ -59,10 +59,17 @@ def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
 
 def _narrowed(side: Evaluation, other: Evaluation) -> Evaluation:
     """Where the other model was trained on this data, only its held-out split is fair to both."""
-    if side.examples.undivided and len(side.examples) > len(other.examples):
-        kept = side.examples.in_test_part()
-        return replace(side, examples=side.examples[kept], outcomes=side.outcomes[kept])
-    return side
+    ours, theirs = side.examples, other.examples
+    if ours.files is not None and theirs.files is not None:
+        shared = set(theirs.files)
+        kept = np.array([file in shared for file in ours.files])
+    elif len(ours) > len(theirs) and theirs.in_test_part().all():
+        kept = ours.in_test_part()
+    else:
+        return side
+    if not kept.any():
+        raise BadInput("no image was held out from both models; compare them on other data")
+    return replace(side, examples=ours[kept], outcomes=side.outcomes[kept])
 
 
 def _check_same_images(a: Evaluation, b: Evaluation) -> None:

@@ -1,7 +1,6 @@
 """The channels to a target's addresses, and unary calls over them."""
 
 import os
-import socket
 import threading
 import time
 from collections.abc import Callable
@@ -11,14 +10,14 @@ from pathlib import Path
 
 import grpc
 
+from sartor_client import lifetime
 from sartor_client.patience import Patience
+from sartor_client.resolving import Resolver
 from sartor_core.errors import BadInput, DeadlineExceeded, SartorError, Unavailable
 from sartor_core.limits import MAX_MESSAGE_BYTES, MIB
 from sartor_core.statuses import error_for, number_of
-from sartor_core.text import quoted
 
 SERVICE = "/sartor.v1.ClassifierService"
-_RESOLVE_EVERY = 10.0  # seconds
 _SHUN = 3.0  # seconds for which an address that failed is tried last
 _OPTIONS = [
     ("grpc.max_receive_message_length", 2 * MAX_MESSAGE_BYTES),
@@ -28,9 +27,10 @@ _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.min_reconnect_backoff_ms", 3000),  # in fact the time allowed for connecting
-    ("grpc.keepalive_time_ms", 2000),  # with the ping timeout, this notices a frozen server
-    ("grpc.http2.ping_timeout_ms", 4000),
+    # Silence after a ping shows a frozen server. The ping itself may wait long behind an upload.
+    ("grpc.keepalive_time_ms", 2000),
     ("grpc.keepalive_timeout_ms", 4000),
+    ("grpc.http2.ping_timeout_ms", 120_000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.lookahead_bytes", MIB),
     ("grpc.enable_channelz", 0),
@@ -74,22 +74,27 @@ class Connection:
         self.metadata = (("authorization", f"Bearer {token}"),) if token else None
         self.has_answered = False
         self.resent = 0
-        self.on_close: set[Callable[[], None]] = set()
-        self._hosts = _hosts(target)
         self._credentials = tls.credentials() if tls else None
         self._streams = streams
-        self._links: dict[tuple[str, str, int], Link] = {}
-        self._resolve_at = 0.0
         self._turns = count()
-        self._lock = threading.Lock()
         self._closed = False
+        self._start_afresh()
+        lifetime.after_fork(self._start_afresh)
+        lifetime.at_exit(self.close)
+
+    def _start_afresh(self) -> None:
+        """Also in a forked child, where the parent's threads, locks and sockets are of no use."""
+        self.on_close: set[Callable[[], None]] = set()
+        self._resolver = Resolver(self.target, self._relink)
+        self._links: dict[tuple[str, str, int], Link] = {}
+        self._lock = threading.Lock()
 
     def call(self, method: str, request: bytes, timeout: float) -> bytes:
         """A unary call, repeated while that may help."""
         deadline = time.monotonic() + timeout
         patience = Patience(deadline)
         while True:
-            link = self.next_link()
+            link = self.next_link(deadline)
             send = link.classify if method == "Classify" else link.channel.unary_unary(method)
             try:
                 response = send(request, deadline - time.monotonic(), self.metadata)
@@ -99,36 +104,41 @@ class Connection:
                 self.has_answered = True
                 return response
 
-    def next_link(self) -> Link:
-        links, now = self.links(), time.monotonic()
+    def next_link(self, deadline: float) -> Link:
+        links, now = self.links(deadline), time.monotonic()
         healthy = [link for link in links if now - link.failed_at >= _SHUN]
         if not healthy:
             return min(links, key=lambda link: link.failed_at)
         return healthy[next(self._turns) % len(healthy)]
 
-    def links(self) -> list[Link]:
-        with self._lock:
-            if self._closed:
-                raise BadInput("the client is closed")
-            if time.monotonic() >= self._resolve_at:
-                self._resolve()
-            return list(self._links.values())
+    def links(self, deadline: float) -> list[Link]:
+        self._resolver.refresh(deadline)
+        links = list(self._links.values())
+        if self._closed:
+            raise BadInput("the client is closed")
+        if not links:
+            raise DeadlineExceeded(f"looking up {self.target} took too long")
+        return links
 
     def blame(self, link: Link, failure: grpc.RpcError) -> SartorError:
         """The typed error for a failed call. An address that did not answer is shunned."""
         code, details = failure.code(), failure.details() or ""
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
             return self.timed_out()
+        if "http2 header with status: 415" in details:
+            return BadInput(f"{self.target} is an HTTP port; gRPC is on --port, 50051 by default")
         if code is grpc.StatusCode.UNIMPLEMENTED:
             return Unavailable(f"{self.target} is not a Sartor server")
         # A server that is stopping cancels the calls that it has not begun.
         if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
             link.failed_at = time.monotonic()
-            self._resolve_at = min(self._resolve_at, link.failed_at + 0.5)
-            tls = "with" if self._credentials else "without"
+            self._resolver.hurry()
+            tls = (
+                "with TLS, and content with our certificate" if self._credentials else "without TLS"
+            )
             return Unavailable(
                 f"cannot reach {self.target}: {details.rpartition('last error: ')[2][:200]}. "
-                f"Is `sartor serve` running there, {tls} TLS?"
+                f"Is `sartor serve` running there, {tls}?"
             )
         return error_for(number_of(code), details)
 
@@ -144,35 +154,17 @@ class Connection:
         for link in links:
             link.channel.close()
 
-    def _resolve(self) -> None:
-        addresses = [(name, address) for name in self._hosts for address in _addresses(name)]
+    def _relink(self) -> None:
+        known = self._resolver.addresses
+        addresses = [(host, it) for host in self._resolver.hosts for it in known.get(host, [])]
         copies = -(-self._streams // len(addresses))
         wanted = [(*address, copy) for copy in range(copies) for address in addresses]
-        # A link that is dropped here lives on until its calls have ended.
-        self._links = {key: self._links.get(key) or self._open(*key[:2]) for key in wanted}
-        self._resolve_at = time.monotonic() + _RESOLVE_EVERY
+        with self._lock:
+            if not self._closed:  # a link that is dropped here lives on until its calls have ended
+                self._links = {key: self._links.get(key) or self._open(*key[:2]) for key in wanted}
 
     def _open(self, name: str, address: str) -> Link:
         options = [*_OPTIONS, ("grpc.default_authority", name)]  # the name that TLS verifies
         if self._credentials:
             return Link(grpc.secure_channel(address, self._credentials, options))
         return Link(grpc.insecure_channel(address, options))
-
-
-def _hosts(target: str) -> list[str]:
-    hosts = [it.strip() for it in target.removeprefix("dns:///").removeprefix("ipv4:").split(",")]
-    for host in hosts:
-        name, _, port = host.rpartition(":")
-        if not name or "/" in name or not port.isdecimal() or not 0 < int(port) < 65536:
-            raise BadInput(f"the target {quoted(host)} is not HOST:PORT, as in 127.0.0.1:50051")
-    return hosts
-
-
-def _addresses(host: str) -> list[str]:
-    name, _, port = host.rpartition(":")
-    try:
-        found = socket.getaddrinfo(name.strip("[]"), port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
-        return [host]  # gRPC will fail to resolve it too, and say so
-    ips = sorted({str(entry[4][0]) for entry in found})
-    return [f"ipv6:[{ip}]:{port}" if ":" in ip else f"ipv4:{ip}:{port}" for ip in ips]

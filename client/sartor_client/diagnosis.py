@@ -7,8 +7,10 @@ import numpy as np
 from sartor_client.client import Client
 from sartor_client.results import ModelInfo
 from sartor_core.arrays import Pixels
+from sartor_core.card import Card
 from sartor_core.datasets import Examples
 from sartor_core.metrics import Outcomes, wilson_interval
+from sartor_core.text import shortened
 
 _FAR_BELOW = 0.1
 _SAMPLE = 1000
@@ -24,19 +26,16 @@ _REPAIRS: dict[str, Callable[[Pixels], Pixels]] = {
 
 def diagnose(client: Client, model: ModelInfo, examples: Examples, outcomes: Outcomes) -> list[str]:
     expected = model.card.metrics.get("test_accuracy", 0)
-    if wilson_interval(outcomes.correct, len(outcomes))[1] > expected - _FAR_BELOW:
-        return []
+    low, high = wilson_interval(outcomes.correct, len(outcomes))
     finding = f"The accuracy is far below the card's {expected:.1%}."
-    if examples.images.max() <= 1:
+    if high <= expected - _FAR_BELOW and examples.images.max() <= 1 < model.card.form.white:
         return [f"{finding} The pixels are scaled to 0/1, and the model expects 0–255."]
+    if reordered := _reordered(model.card, outcomes):
+        return [reordered]
+    if high > expected - _FAR_BELOW:
+        return _flattery(model.card, examples) if low > expected + _FAR_BELOW else []
 
     halfway = (outcomes.accuracy + expected) / 2
-    confusion = outcomes.confusion()
-    usual_answers = confusion[confusion.any(axis=1)].argmax(axis=1)
-    consistent = confusion.max(axis=1).sum() / len(outcomes) > expected - _FAR_BELOW
-    if consistent and 1 < len(set(usual_answers.tolist())) == len(usual_answers):
-        return [f"{finding} Each class gets a consistent answer, so the labels may be reordered."]
-
     sample = examples[:: max(1, len(examples) // _SAMPLE)]
     accuracies = {}
     for slip, repair in _REPAIRS.items():
@@ -47,3 +46,24 @@ def diagnose(client: Client, model: ModelInfo, examples: Examples, outcomes: Out
         return [f"{finding} The images look {slip}: undoing that gives {accuracies[slip]:.1%}."]
 
     return [f"{finding} These images may differ in kind from those that it was trained on."]
+
+
+def _reordered(card: Card, outcomes: Outcomes) -> str | None:
+    if (order := outcomes.better_order()) is None:
+        return None
+    accuracy = np.mean(order[outcomes.predicted] == outcomes.truth)
+    if accuracy < card.metrics.get("test_accuracy", 0) - _FAR_BELOW:
+        return None
+    names = shortened(",".join(card.labels[at] for at in order), 2000)
+    return (
+        "Each class gets a consistent answer, so the labels may be reordered. "
+        f"Taking the model's classes as {names} gives {accuracy:.1%}."
+    )
+
+
+def _flattery(card: Card, examples: Examples) -> list[str]:
+    """A model of format 1 knows its photos by their bytes, which any edit changes."""
+    if not (card.data and card.data.split_by_content and card.data.photo_keys == "bytes"):
+        return []
+    hint = "If these are the model's training photos with edited metadata, it flatters them."
+    return [f"The accuracy is far above the card's. {hint}"] if examples.files is not None else []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sartor_client.client import SETTLING, Client
+from sartor_client.client import Client
 from sartor_client.diagnosis import diagnose
 from sartor_client.results import ModelInfo
 from sartor_core.datasets import Examples
@@ -32,7 +32,6 @@ def evaluate(client: Client, name: str, version: int, data: str | None, batch: i
         return _evaluate(client, client.models().find(name, version), data, batch)
     except ModelChanged:
         say("The model was replaced during the run. Starting again.")
-        time.sleep(SETTLING)
         return _evaluate(client, client.models().find(name, version), data, batch)
 
 

@@ -2,10 +2,10 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,8 @@ from sartor_core.limits import MAX_FILE_BYTES, MAX_IMAGES_PER_REQUEST, MIB
 if TYPE_CHECKING:
     import PIL.Image
 
-Image: TypeAlias = "NDArray[Any] | bytes | str | os.PathLike[str] | PIL.Image.Image"
-Images: TypeAlias = "NDArray[Any] | Sequence[Image]"
+Image: TypeAlias = "NDArray[Any] | bytes | str | os.PathLike[str] | IO[bytes] | PIL.Image.Image"
+Images: TypeAlias = "NDArray[Any] | Iterable[Image]"
 
 BATCH_SIZE = 2048
 FILES_PER_BATCH = 32
@@ -66,14 +66,45 @@ def batches(images: "Images | Image", size: int = BATCH_SIZE) -> Iterator[Batch]
     if is_array(images) and (array := np.asarray(images)).dtype.kind not in "UO":
         yield from _slices(as_pixels(array[None] if array.ndim == 2 else array, 3), size)
         return
-    single = isinstance(images, str | bytes | bytearray | memoryview)
-    many: Iterable[Any] = images if isinstance(images, Iterable) and not single else [images]
+    many: Any = [images] if is_single(images) else images
+    if isinstance(many, list | tuple):
+        if not many:
+            raise BadInput("the batch is empty")
+    else:
+        many = map(_captured, many)
     for shape, run in groupby(many, shape_of):
         if shape is None:
             yield from _file_batches(run, min(size, FILES_PER_BATCH))
         else:
             while group := [as_pixels(image, 2) for image in islice(run, size)]:
                 yield from _slices(np.array(group), size)
+
+
+def is_single(images: object) -> bool:
+    is_file = isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read")
+    return is_file or not isinstance(images, Iterable)
+
+
+def repeatable(images: Any) -> Any:
+    """The same images, in a form that gives them again each time that it is read."""
+    if is_array(images):
+        return images
+    many = [images] if is_single(images) else images
+    if isinstance(many, list | tuple):
+        return [_captured(it) if hasattr(it, "read") else it for it in many]
+    return list(map(_captured, many))
+
+
+def _captured(image: Any) -> Any:
+    """The image as it is now, since an iterator may give the same object again with a new one."""
+    if isinstance(image, str | os.PathLike):
+        return image
+    if is_array(image):
+        return np.asarray(image).copy()
+    try:
+        return _encoded(image)
+    except BadInput as error:
+        return error
 
 
 def shape_of(image: Any) -> tuple[int, ...] | None:
@@ -109,8 +140,12 @@ def _file_batches(images: Iterable[object], size: int) -> Iterator[Files]:
 
 
 def _encoded(image: Any) -> bytes:
+    if isinstance(image, BadInput):
+        raise image
     if isinstance(image, str | os.PathLike):
         return read_at_most(Path(image), MAX_FILE_BYTES)
+    if hasattr(image, "read"):
+        image = _contents(image)
     if isinstance(image, bytes | bytearray | memoryview):
         if len(image) > MAX_FILE_BYTES:
             raise TooLarge(f"the file is larger than the limit of {MAX_FILE_BYTES // MIB} MiB")
@@ -118,8 +153,25 @@ def _encoded(image: Any) -> bytes:
     import PIL.Image
 
     if not isinstance(image, PIL.Image.Image):
-        raise BadInput(f"expected an array, a path, bytes or a PIL image, not {type(image)}")
+        raise BadInput(
+            f"expected an array, a path, bytes, a file or a PIL image, not {type(image)}"
+        )
     return _encoded_pil(image)
+
+
+def _contents(file: Any) -> bytes:
+    """The whole file, from its start as Pillow reads it."""
+    if isinstance(file, io.TextIOBase):
+        raise BadInput("the file is open as text; open it with mode 'rb'")
+    content = bytearray()
+    try:
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)
+        while len(content) <= MAX_FILE_BYTES and (block := file.read(MIB)):
+            content += block
+    except Exception as error:  # whatever the caller's object raises is that caller's alone
+        raise BadInput(f"cannot read the file: {error}") from error
+    return bytes(content)
 
 
 def _encoded_pil(image: "PIL.Image.Image") -> bytes:
@@ -135,6 +187,6 @@ def _encoded_pil(image: "PIL.Image.Image") -> bytes:
         # Both are lossless. PNG keeps every kind of transparency, and TIFF takes the other modes.
         fits_png = upright.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
         upright.save(file, "PNG" if fits_png else "TIFF", compress_level=1)
-    except (OSError, ValueError) as error:
+    except Exception as error:  # decoders raise nearly every built-in kind on damaged files
         raise BadInput(f"cannot read the PIL image: {error}") from error
     return file.getvalue()

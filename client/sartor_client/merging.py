@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sartor_client import inputs, messages
+from sartor_client import inputs, lifetime, messages
 from sartor_client.connection import Connection
 from sartor_client.messages import Ask, Request
 from sartor_client.results import Prediction, Predictions
@@ -54,6 +54,11 @@ class Merger:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._start_afresh()
+        lifetime.after_fork(self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        """Also in a forked child, which has none of the parent's threads."""
         self._alone = threading.Lock()
         self._lock = threading.Lock()
         self._waiting: dict[Kind, tuple[list[Any], Future[list[Outcome]]]] = {}

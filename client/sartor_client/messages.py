@@ -13,7 +13,7 @@ from sartor_client.inputs import Batch, Files
 from sartor_client.results import Listing, ModelInfo, ModelRef, Predictions, Refusal
 from sartor_core import wire
 from sartor_core.card import Card
-from sartor_core.errors import BadInput, BlankImage, ServerFault
+from sartor_core.errors import BadInput, BadModel, BlankImage, ServerFault
 from sartor_core.limits import MAX_MESSAGE_BYTES
 from sartor_core.statuses import error_for
 
@@ -136,11 +136,15 @@ def _decode(message: bytes, seconds: float) -> Predictions:
 
 def decode_listing(message: bytes) -> Listing:
     response = pb.ListModelsResponse.FromString(message)
-    return Listing(
-        [ModelInfo(_reference(it.model), Card.from_json(it.card)) for it in response.models],
-        response.default_model,
-        [Refusal(it.name, it.version, it.reason) for it in response.refused],
-    )
+    listing = Listing([], response.default_model, [], [])
+    listing.refused.extend(Refusal(it.name, it.version, it.reason) for it in response.refused)
+    for entry in response.models:
+        model = _reference(entry.model)
+        try:
+            listing.models.append(ModelInfo(model, Card.from_json(entry.card)))
+        except BadModel as error:
+            listing.unreadable.append(Refusal(model.name, model.version, str(error)))
+    return listing
 
 
 def _reference(model: pb.ModelRef) -> ModelRef:

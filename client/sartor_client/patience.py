@@ -3,11 +3,12 @@
 import random
 import time
 
-from sartor_core.errors import Overloaded, SartorError, Unavailable
+from sartor_core.errors import ModelChanged, Overloaded, SartorError, Unavailable
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
 _RESTART = 5.0  # seconds to wait for a server that has answered before
 _FIRST_CONTACT = 1.0  # and for one that never has
+_SETTLING = 1.0  # seconds in which all of a server's workers notice a new model
 
 
 class Patience:
@@ -17,6 +18,7 @@ class Patience:
         self._deadline = deadline
         self._pause = _FIRST_PAUSE
         self._unreachable_since: float | None = None
+        self._changed_since: float | None = None
 
     def pause_after(self, error: SartorError, has_answered: bool) -> float:
         """How long to wait before the next try. Raises the error if there is to be none."""
@@ -28,6 +30,9 @@ class Patience:
             )
         elif isinstance(error, Overloaded):
             self._unreachable_since = None
+        elif isinstance(error, ModelChanged):
+            self._changed_since = self._changed_since or now
+            limit = min(limit, self._changed_since + _SETTLING + _LONGEST_PAUSE)
         else:
             raise error
         pause = self._pause * random.uniform(0.5, 1)

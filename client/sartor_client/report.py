@@ -10,14 +10,14 @@ import numpy as np
 from PIL import Image
 
 from sartor_client.evaluation import Evaluation
+from sartor_client.summary import column_marks, marked
 from sartor_core.arrays import Integers
 from sartor_core.files import replacing
-from sartor_core.metrics import Outcomes
+from sartor_core.metrics import GOALS, Outcomes
 from sartor_core.text import printable
 
 _GRID = 24  # images
 _CURVE_POINTS = 200
-_GOALS = [0.95, 0.99]
 
 
 def write(path: Path, evaluation: Evaluation, result: dict[str, Any]) -> None:
@@ -35,6 +35,9 @@ def write(path: Path, evaluation: Evaluation, result: dict[str, Any]) -> None:
     templates.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
     page = templates.get_template("report.html").render(
         result=result,
+        marks=column_marks(evaluation.model.card.labels),
+        marked=marked,
+        goals=GOALS,
         reliability=list(zip(*outcomes.reliability(), strict=True)),
         sample=_tiles(evaluation, spread),
         mistakes=_tiles(evaluation, wrong[np.argsort(-outcomes.confidence[wrong])[:_GRID]]),
@@ -45,19 +48,12 @@ def write(path: Path, evaluation: Evaluation, result: dict[str, Any]) -> None:
 
 
 def _coverage(outcomes: Outcomes) -> dict[str, Any]:
-    thresholds, shares, accuracies = outcomes.coverage()
+    _, shares, accuracies = outcomes.coverage()
     # Spaced by the share of images kept, so that the curve is even from end to end.
     points = np.unique(np.searchsorted(shares, np.linspace(0.01, 1, _CURVE_POINTS)))
-    goals = []
-    for goal in _GOALS:
-        widest = np.flatnonzero(accuracies >= goal)[-1:]
-        # Rounded down, so that the printed threshold keeps the images that it promises.
-        found = [(np.floor(thresholds[at] * 1e4) / 1e4, shares[at]) for at in widest]
-        goals.append({"accuracy": goal, "reached": found[0] if found else None})
     return {
         "curve": list(zip(shares[points], accuracies[points], strict=True)),
         "floor": min(0.9, np.floor(accuracies[points].min() * 10) / 10),
-        "goals": goals,
     }
 
 
@@ -65,7 +61,8 @@ def _tiles(evaluation: Evaluation, positions: Integers) -> list[dict[str, Any]]:
     outcomes, labels = evaluation.outcomes, evaluation.model.card.labels
     tiles = []
     for at in positions.tolist():
-        Image.fromarray(evaluation.examples.images[at]).save(png := io.BytesIO(), "PNG")
+        shown = evaluation.model.card.form.as_shown(evaluation.examples.images[at])
+        Image.fromarray(shown).save(png := io.BytesIO(), "PNG")
         files = evaluation.examples.files
         tiles.append(
             {

@@ -8,7 +8,7 @@ import numpy as np
 
 from sartor_core.arrays import Floats, Integers, Pixels
 from sartor_core.card import Card
-from sartor_core.errors import BadInput, ModelNotFound, Unavailable
+from sartor_core.errors import BadInput, BadModel, ModelNotFound, Unavailable
 from sartor_core.text import quoted
 
 
@@ -36,15 +36,20 @@ class Listing(NamedTuple):
     models: list[ModelInfo]
     default: str
     refused: list[Refusal]
+    unreadable: list[Refusal]  # served, but with a card that this release cannot read
 
     def find(self, name: str = "", version: int = 0) -> ModelInfo:
         """The model that a request with this name and version would get."""
-        if not self.models:
+        if not self.models and not self.unreadable:
             raise Unavailable("the server has no model yet")
         name = name or self.default
-        for model in reversed(self.models):
-            if model.ref.name == name and version in (0, model.ref.version):
-                return model
+        readable = {it.ref.version: it for it in self.models if it.ref.name == name}
+        reasons = {it.version: it.reason for it in self.unreadable if it.name == name}
+        chosen = version or max([*readable, *reasons], default=0)
+        if chosen in reasons:
+            raise BadModel(f"cannot use {name} version {chosen}: {reasons[chosen]}")
+        if chosen in readable:
+            return readable[chosen]
         wanted = quoted(name) + (f" of version {version}" if version else "")
         problem = f"there is no model {wanted}" if name else "name a model with --model"
         served = ", ".join(str(model.ref) for model in self.models)

@@ -63,7 +63,7 @@ class Pipeline:
     ) -> None:
         self._connection = connection
         self._timeout, self._deadline = timeout, deadline
-        self._lanes = min(len(connection.links()), _MAX_LANES)
+        self._lanes = min(len(connection.links(self._next_deadline())), _MAX_LANES)
         self._lock = threading.RLock()  # guards all that follows
         # Each kind of thread has its own condition, since waking the others costs time.
         self._for_caller, self._for_feeder, self._for_lanes = (
@@ -98,12 +98,15 @@ class Pipeline:
         for call in calls:
             call.cancel()
 
+    def _next_deadline(self) -> float:
+        return min(time.monotonic() + self._timeout, self._deadline)
+
     def _next_outcome(self) -> Predictions | BaseException | None:
         with self._lock:
             self._for_caller.wait_for(lambda: self._in_order or self._input_ended or self._closed)
             if self._in_order:
                 job = self._in_order[0]
-                seconds = min(self._timeout, self._deadline - time.monotonic())
+                seconds = self._next_deadline() - time.monotonic()
                 if not self._for_caller.wait_for(lambda: job.outcome or self._closed, seconds):
                     return self._connection.timed_out()
             if self._closed:
@@ -164,7 +167,7 @@ class Pipeline:
             self._retire(stream, error)
 
     def _converse(self, stream: _Stream) -> None:
-        link = self._connection.next_link()
+        link = self._connection.next_link(self._next_deadline())
         start: grpc.StreamStreamMultiCallable[bytes, bytes]
         start = link.channel.stream_stream(f"{SERVICE}/ClassifyStream")
         stream.call = call = start(self._payloads(stream), metadata=self._connection.metadata)

@@ -31,6 +31,7 @@ def figures(evaluation: Evaluation) -> dict[str, Any]:
         "top_k_accuracy": {str(k): outcomes.top_k_accuracy(k) for k in (1, 2, 3, 5)},
         "log_loss": outcomes.log_loss(),
         "calibration_error": outcomes.calibration_error(),
+        "thresholds": [it._asdict() for it in outcomes.thresholds()],
         "classes": [
             {"label": label}
             | {name: values[at].item() for name, values in scores._asdict().items()}
@@ -68,12 +69,24 @@ def _class_table(result: dict[str, Any]) -> str:
         weakest = sorted(present, key=lambda entry: entry["recall"])[:_CLASSES_ON_SCREEN]
         rows = [[shortened(it["label"], 30), *_percentages(it), it["support"]] for it in weakest]
         return table(["weakest classes", "prec.", "acc.", "F1", "images"], rows, "<>>>>")
+    marks = column_marks([entry["label"] for entry in classes])
     rows = [
-        [f"{at} {shortened(entry['label'], 11)}", *_percentages(entry), *counts]
-        for at, (entry, counts) in enumerate(zip(classes, result["confusion"], strict=True))
+        [marked(mark, shortened(entry["label"], 11)), *_percentages(entry), *counts]
+        for mark, entry, counts in zip(marks, classes, result["confusion"], strict=True)
     ]
-    header = ["class", "prec.", "acc.", "F1", *(f"as {at}" for at in range(len(classes)))]
+    header = ["class", "prec.", "acc.", "F1", *(f"as {mark}" for mark in marks)]
     return table(header, rows, "<" + ">" * (len(header) - 1), gap=" ")
+
+
+def column_marks(labels: list[str]) -> list[str]:
+    """What heads each class's column: its position, unless that could be taken for a name."""
+    if all(len(label) <= 3 for label in labels) or any(label[:1].isdecimal() for label in labels):
+        return [shortened(label, 11) for label in labels]
+    return [str(position) for position in range(len(labels))]
+
+
+def marked(mark: str, label: str) -> str:
+    return label if shortened(label, 11) == mark else f"{mark} {label}"
 
 
 def _percentages(entry: dict[str, Any]) -> list[str]:

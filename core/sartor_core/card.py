@@ -2,18 +2,20 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
 from sartor_core.arrays import Pixels
 from sartor_core.errors import BadModel
-from sartor_core.form import ImageForm
+from sartor_core.form import ImageForm, Placement
 from sartor_core.limits import MAX_CLASSES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Provenance:
     # The lowest content keys of the training images: a sample by which to recognise them.
     sketch: list[int] = field(default_factory=list)
     split_by_content: bool = False
+    # What a photo's key is a checksum of. Files of format 1 do not say, and used its bytes.
+    photo_keys: Literal["pixels", "bytes"] = "bytes"
+    numbers: list[int] | None = None  # the data's label for each class that `--labels` named
 
 
 @dataclass(frozen=True)
@@ -62,19 +67,21 @@ class Card:
     def from_json(cls, text: str | bytes) -> Self:
         try:
             entries = json.loads(text)
-            if (version := entries["format_version"]) != FORMAT_VERSION:
+            if (version := entries["format_version"]) not in range(1, FORMAT_VERSION + 1):
                 raise BadModel(
-                    f"it has format version {version} and this release reads {FORMAT_VERSION}; "
-                    "upgrade Sartor"
+                    f"it has format version {version} and this release reads up to "
+                    f"{FORMAT_VERSION}; upgrade Sartor"
                 )
-            entries["form"] = ImageForm(**entries["form"])
-            entries["data"] = entries["data"] and Provenance(**entries["data"])
-            entries["probes"] = [Probe(**probe) for probe in entries["probes"]]
-            card = cls(**entries)
+            if placement := entries["form"].get("placement"):
+                entries["form"]["placement"] = _from_known_keys(Placement, placement)
+            entries["form"] = _from_known_keys(ImageForm, entries["form"])
+            entries["data"] = entries["data"] and _from_known_keys(Provenance, entries["data"])
+            entries["probes"] = [_from_known_keys(Probe, probe) for probe in entries["probes"]]
+            card = _from_known_keys(cls, entries)
             if not 2 <= len(set(card.labels)) == len(card.labels) <= MAX_CLASSES:
                 raise ValueError(f"it needs 2 to {MAX_CLASSES} different labels")
             return card
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise BadModel(f"its card is malformed: {error}") from error
 
     def resized(self, images: Pixels) -> Pixels:
@@ -91,3 +98,9 @@ class Card:
 
         pixels = to_pixels(file, self.form, max_memory)
         return self.resized(pixels[np.newaxis]).reshape(self.size)
+
+
+def _from_known_keys(kind: type[T], entries: dict[str, Any]) -> T:
+    """A later release may add keys that an earlier one can do without."""
+    known = {it.name for it in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{key: value for key, value in entries.items() if key in known})

@@ -35,6 +35,12 @@ class BadModel(SartorError):
     """A model is damaged, breaks the contract or failed a check."""
 
 
+class MissedGate(BadModel):
+    """A model is sound, but less accurate than was required."""
+
+    exit_status = 1
+
+
 class ModelNotFound(SartorError):
     """The server has no model of that name or version."""
 

@@ -10,6 +10,7 @@ from sartor_core.errors import BadInput, TooLarge
 from sartor_core.limits import MIB
 
 _DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+_IMAGE_SUFFIXES = ".png .jpg .jpeg .jfif .heic .heif .webp .bmp .gif .tif .tiff .avif".split()  # noqa: SIM905
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 
 
@@ -30,12 +31,12 @@ def read_at_most(path: Path, limit: int) -> bytes:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a hidden path to write, which takes the place of `path` only if all goes well."""
-    if path.is_fifo() or path.is_char_device() or path.parent in _DEVICE_FOLDERS:
-        yield path
-        return
-    path = path.resolve() if path.is_symlink() else path  # the link stays, and its file changes
+    path = path.resolve() if path.is_symlink() and not is_stream(path) else path  # the link stays
     draft = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
     try:
+        if is_stream(path):
+            yield path
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
         yield draft
         with draft.open("rb+") as file:
@@ -46,6 +47,18 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def is_named_as_image(path: Path) -> bool:
+    return path.suffix.lower() in _IMAGE_SUFFIXES
+
+
+def is_stream(path: Path) -> bool:
+    """Whether writing to it replaces nothing, as with a pipe or /dev/stdout."""
+    try:
+        return path.parent in _DEVICE_FOLDERS or path.is_fifo() or path.is_char_device()
+    except OSError:
+        return False
 
 
 def visible(folder: Path) -> list[Path]:

@@ -8,7 +8,19 @@ import numpy as np
 from sartor_core.arrays import Pixels
 
 Ground = Literal["dark", "light"]
-Framing = Literal["subject", "full"]
+# "subject": one subject on a plain ground, cropped and centred.
+# "in-place": a subject on a plain ground, whose size and place in the frame matter.
+# "full": the whole frame is the picture.
+Framing = Literal["subject", "in-place", "full"]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """How the data set's subjects vary, in shares of the frame."""
+
+    least_span: float
+    most_span: float
+    most_shift: float  # from the centre
 
 
 @dataclass(frozen=True)
@@ -16,31 +28,22 @@ class ImageForm:
     height: int
     width: int
     ground: Ground = "dark"
-    # "subject": one cropped subject on a plain ground. "full": the whole frame is the picture.
     framing: Framing = "subject"
     # The share of the frame that a subject's longer side spans: 1 for clothes, 0.7 for digits.
     fill: float = 1.0
+    white: int = 255  # the pixel value that stands for white
+    transposed: bool = False  # rows and columns are swapped, as in EMNIST
+    # A file of the form's size is framed anew if its subject lies outside these bounds.
+    placement: Placement | None = None
+    # Weights that tell an image from its negative, where subjects cover much of the border.
+    polarity: list[float] | None = None
 
     @property
     def size(self) -> tuple[int, int]:
         return self.height, self.width
 
-
-def describe(images: Pixels) -> ImageForm:
-    """Infer the form from the images' borders, which show the ground if there is one."""
-    sample = images[:: max(1, len(images) // 2000)]
-    _, height, width = sample.shape
-    border = np.hstack([sample[:, 0], sample[:, -1], sample[:, :, 0], sample[:, :, -1]])
-    grounds: dict[Ground, int] = {"dark": 0, "light": 255}
-    for ground, level in grounds.items():
-        if np.mean(abs(border.astype(int) - level) <= 16) >= 0.6:
-            subject = abs(sample.astype(int) - level) > 16
-            spans = np.maximum(_span(subject.any(axis=2)), _span(subject.any(axis=1)))
-            return ImageForm(height, width, ground, "subject", round(float(np.median(spans)), 2))
-    return ImageForm(height, width, framing="full")
-
-
-def _span(occupied: np.ndarray) -> np.ndarray:
-    """For each row, the share of it between its first and last true value."""
-    margins = occupied.argmax(axis=1) + occupied[:, ::-1].argmax(axis=1)
-    return np.asarray(1 - margins / occupied.shape[1])
+    def as_shown(self, images: Pixels) -> Pixels:
+        """The data set's images as a person would save them: upright, and from 0 to 255."""
+        if self.white != 255:
+            images = np.rint(np.minimum(images * np.float32(255 / self.white), 255))
+        return (images.swapaxes(-1, -2) if self.transposed else images).astype(np.uint8, copy=False)

@@ -12,6 +12,8 @@ from sartor_core.arrays import Floats, Integers
 
 Z_95 = 1.959963984540054
 CALIBRATION_BINS = 15
+GOALS = [0.95, 0.99]
+_LEAST_KEPT = 30  # images on which an advised threshold must rest
 
 
 class ClassScores(NamedTuple):
@@ -29,6 +31,15 @@ class Reliability(NamedTuple):
     confidence: NDArray[np.float64]
     accuracy: NDArray[np.float64]
     images: Integers
+
+
+class Threshold(NamedTuple):
+    """Answers with at least this confidence reached the goal."""
+
+    goal: float
+    min_confidence: float
+    accuracy: float
+    coverage: float  # their share of all answers
 
 
 @dataclass(frozen=True)
@@ -130,6 +141,42 @@ class Outcomes:
         kept = np.flatnonzero(np.append(confidence[1:] != confidence[:-1], True))
         accuracy = np.cumsum(self.right[order], dtype=np.int32)[kept] / (kept + 1)
         return confidence[kept], (kept + 1) / len(self), accuracy
+
+    def thresholds(self) -> list[Threshold]:
+        """For each goal that enough images reach, the threshold that keeps the most of them."""
+        confidences, shares, accuracies = self.coverage()
+        found = []
+        for goal in GOALS:
+            # Fewer than 1 / (1 − goal) answers could not show the errors that the goal allows.
+            enough = np.rint(shares * len(self)) >= max(_LEAST_KEPT, round(1 / (1 - goal)))
+            for at in np.flatnonzero((accuracies >= goal) & enough)[-1:]:
+                kept, *dropped = confidences[at : at + 2].tolist()
+                least = _shortest_between(dropped[0], kept) if dropped else _floor(kept, 2)
+                found.append(Threshold(goal, least, float(accuracies[at]), float(shares[at])))
+        return found
+
+    def better_order(self) -> Integers | None:
+        """The true class behind each predicted one, if the answers clearly fit another order."""
+        left, order = self.confusion(), np.arange(self.classes)
+        left = 2 * left + np.eye(self.classes, dtype=int)  # a tie leaves a class where it is
+        for _ in range(self.classes):
+            true, predicted = divmod(int(left.argmax()), self.classes)
+            order[predicted] = true
+            left[true] = left[:, predicted] = -1
+        reordered = int(np.sum(order[self.predicted] == self.truth))
+        # Any answers can be matched to one image of each class, so that much counts for nothing.
+        by_luck = min(self.classes, reordered)
+        least = wilson_interval(reordered - by_luck, max(1, len(self) - by_luck))[0]
+        return order if least > max(self.accuracy + 0.1, 0.3) else None
+
+
+def _shortest_between(low: float, high: float) -> float:
+    """The number with the fewest decimals that is above `low` and at most `high`."""
+    return next((it for places in range(2, 12) if low < (it := _floor(high, places)) <= high), high)
+
+
+def _floor(number: float, places: int) -> float:
+    return float(math.floor(number * 10**places) / 10**places)
 
 
 def wilson_interval(correct: int, total: int) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from sartor_core.errors import BadModel
 
 _METADATA = 14  # ModelProto.metadata_props
 _CARD, _DIGEST = b"sartor.card", b"sartor.sha256"
-_STANDARD_DOMAINS = {b"", b"ai.onnx", b"ai.onnx.ml"}
+STANDARD_DOMAINS = {b"", b"ai.onnx", b"ai.onnx.ml"}
 
 # For each ONNX message, the fields through which a tensor or an operator can be reached.
 _CONTENTS = {
@@ -71,7 +71,7 @@ def _check_self_contained(content: bytes) -> None:
     for kind, part in _walk(content, "model"):
         if kind == "external data":
             raise BadModel("it refers to data in another file; `sartor import` embeds such data")
-        if kind == "domain" and bytes(part) not in _STANDARD_DOMAINS:
+        if kind == "domain" and bytes(part) not in STANDARD_DOMAINS:
             raise BadModel(f"it uses operators outside the ONNX standard: {bytes(part[:80])!r}")
 
 

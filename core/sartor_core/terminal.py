@@ -2,18 +2,20 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
+from sartor_core import outputs
 from sartor_core.text import printable
 
 IN_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUT_FILE = click.Path(dir_okay=False, path_type=Path)
-DATA_HELP = "fashion-mnist, glyphs, or a path: IDX files, .npz, CSV or a folder per class."
+DATA_HELP = "fashion-mnist, glyphs, or a path: a folder per class, CSV, .npz, .npy or IDX files."
+_OTHER_INPUTS = "sartor.inputs"
 
 
 class Share(click.FloatRange):
@@ -42,17 +44,37 @@ json_flag = click.option(
 )
 
 
-def names(_context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
+def names(context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
     """Parse a list of names: separated by commas, or one to a line in a file."""
     if text is None:
         return None
     if "," in text or not Path(text).is_file():
         return [name.strip() for name in text.split(",")]
+    context.meta.setdefault(_OTHER_INPUTS, []).append(Path(text))
     try:
         lines = Path(text).read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise click.BadParameter(f"{text} is not UTF-8 text") from error
     return [line.strip() for line in lines if line.strip()]
+
+
+def check_outputs(paths: Mapping[str, Path | None], more_inputs: Iterable[Path] = ()) -> None:
+    """Refuse outputs, given by flag, that would replace each other or what the command reads."""
+    context = click.get_current_context()
+
+    def inputs() -> Iterator[Path]:
+        from sartor_core import datasets
+
+        yield from context.meta.get(_OTHER_INPUTS, [])
+        for parameter in context.command.params:
+            value = context.params.get(parameter.name or "")
+            if value and parameter.type is IN_FILE:
+                yield value
+            elif value and parameter.name == "data":
+                yield from datasets.files_of(value)
+        yield from more_inputs
+
+    outputs.check(paths, inputs())
 
 
 def say(message: str) -> None:

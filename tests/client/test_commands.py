@@ -128,7 +128,10 @@ def test_classify_gives_each_file_a_row_that_stays_text(target, fashion, tmp_pat
         9,
         3,
     )
-    assert (trouser["label"], set(damaged)) == ("Trouser", {"path", "error"})
+    assert (trouser["label"], set(damaged)) == (
+        "Trouser",
+        {"path", "error", "model", "version", "digest"},
+    )
     table = sartor("classify", ".", *target, status=1, color=True).stdout
     assert "[red]\\x1b[2J.png" in table and "\x1b" not in table
     rows = list(

@@ -1,6 +1,10 @@
 """Writes labelled images in the forms that people hold them in."""
 
 import struct
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
 
 from tests.harness import png
 
@@ -30,3 +34,18 @@ def csv_text(examples, *, header=True, last=False, named=False, delimiter=",", p
         name = examples.classes[label] if named else str(label)
         rows.append([name, *map(pixel, image.ravel().tolist())])
     return "".join(delimiter.join(row[last:] + row[:last]) + "\n" for row in rows)
+
+
+def write_npz(path, examples, **changes):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, **{"x": examples.images, "y": examples.labels} | changes)
+    return path
+
+
+def write_photos(folder, examples, comment=b""):
+    """Large JPEG files. The comment changes their bytes but not their pixels."""
+    for at, (image, label) in enumerate(zip(examples.images, examples.labels, strict=True)):
+        (place := folder / f"class{label}").mkdir(parents=True, exist_ok=True)
+        photo = Image.fromarray(np.pad(255 - image, 3, constant_values=255)).resize((120, 120))
+        photo.save(place / f"{at}.jpg", comment=comment)
+    return folder

@@ -146,7 +146,7 @@ def test_an_ambiguous_label_column_is_not_guessed(tmp_path):
         (lambda x, y: {"x": x, "y": y.astype(object)}, "pickled"),
         (lambda x, y: {"x": x / 255 - 0.5, "y": y}, "image 0: the pixel value -0.5"),
         (lambda x, y: {"x": np.stack([x] * 3, axis=3), "y": y}, "28×28×3; expected grey"),
-        (lambda x, y: {"pictures": x}, "expected x_train"),
+        (lambda x, y: {"pictures": x, "names": y}, "expected x_train"),
     ],
 )
 def test_a_bad_archive_is_explained(tmp_path, sample, arrays, message):
@@ -183,8 +183,57 @@ def test_splits_are_told_from_classes(tmp_path, fashion, sample):
 
 
 @pytest.mark.parametrize(
-    ("labels", "numbers"), [([1, 2], [0, 1]), ([3, 1], [2, 0]), ([0, 2], [0, 2])]
+    ("labels", "numbers"), [([1, 2], [0, 1]), ([3, 1], [2, 0]), ([0, 1, 2], [0, 1, 2])]
 )
 def test_numbers_match_classes_that_are_called_by_numbers(sample, labels, numbers):
-    examples = datasets.Examples("set", sample.images[:2], np.array(labels))
+    examples = datasets.Examples("set", sample.images[: len(labels)], np.array(labels))
     assert with_classes(examples, ["1", "2", "3"]).labels.tolist() == numbers
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "k-{split}-imgs.npz k-{split}-labels.npz",
+        "X_{split}.npy y_{split}.npy",
+        "{split}X.npy {split}Y.npy",
+        "{split}_data.npy {split}_labels.npy",
+        "{split}/images.npy {split}/labels.npy",
+    ],
+)
+def test_images_and_labels_in_files_apart(tmp_path, fashion, sample, names):
+    for split, examples in [("train", fashion[50:60]), ("test", sample)]:
+        paths = [tmp_path / name for name in names.format(split=split).split()]
+        for path, array in zip(paths, (examples.images, examples.labels), strict=True):
+            path.parent.mkdir(exist_ok=True)
+            (np.save if path.suffix == ".npy" else np.savez)(path, array)
+    for path in (tmp_path, *paths):
+        assert_reads_as(path, sample)
+    assert len(datasets.load(str(tmp_path), "train")) == 10
+    paths[1].unlink()
+    with pytest.raises(BadInput, match=f"{paths[0].name} has no labels file beside it"):
+        datasets.load(str(paths[0]), "test")
+
+
+@pytest.mark.parametrize("later_are_fractions", [True, False])
+def test_rows_of_two_scales_are_each_read_on_their_own(tmp_path, fashion, later_are_fractions):
+    scales = [str, lambda value: f"{value / 255:.5f}"][:: 1 if later_are_fractions else -1]
+    first = csv_text(fashion[:2100], pixel=scales[0])
+    (tmp_path / "a.csv").write_text(
+        first + csv_text(fashion[2100:2200], header=False, pixel=scales[1])
+    )
+    assert_reads_as(tmp_path / "a.csv", fashion[:2200])
+
+
+def test_a_dim_stretch_is_pointed_out(tmp_path, fashion):
+    images = np.concatenate([fashion.images[:100], fashion.images[100:200] // 15])
+    np.savez(tmp_path / "a.npz", x=images, y=fashion.labels[:200])
+    assert (
+        "images 100 to 199 reach only 17" in datasets.load(str(tmp_path / "a.npz"), "test").notes[0]
+    )
+
+
+def test_what_is_no_data_set_is_told_every_form(tmp_path):
+    (tmp_path / "set.parquet").touch()
+    for path in (tmp_path, tmp_path / "set.parquet"):
+        with pytest.raises(BadInput, match=r"each class.*CSV.*\.npz.*\.npy.*IDX"):
+            datasets.load(str(path), "test")

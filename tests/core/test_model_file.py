@@ -80,7 +80,7 @@ def nested():
             ),
             "outside the ONNX standard",
         ),
-        (resealed(format_version=2), "upgrade Sartor"),
+        (resealed(format_version=99), "upgrade Sartor"),
         (resealed(height=7), "its card calls for"),
         (
             resealed(lambda it: setattr(it.node[-2], "op_type", "Hardmax")),

@@ -68,7 +68,7 @@ def test_the_newest_version_that_passes_the_gate_serves(serve, folder, models):
     assert "below 80.00%" in server.refusals()[0]
     assert (
         "below 80.00%"
-        in sartor("publish", models / "template.onnx", folder, *gate, 0.8, status=2).stderr
+        in sartor("publish", models / "template.onnx", folder, *gate, 0.8, status=1).stderr
     )
     assert (
         "below 99.00%"

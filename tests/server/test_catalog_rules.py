@@ -10,6 +10,8 @@ from sartor_server.models.catalog import Catalog
 from sartor_server.models.discovery import Slot
 from sartor_server.models.handover import Handover
 from sartor_server.models.policy import Listing, still_wanted
+from tests.core.forms import write_npz
+from tests.harness import sartor, wait_for
 
 A1, A2, B1 = Slot("a", 1), Slot("a", 2), Slot("b", 1)
 
@@ -84,3 +86,35 @@ def test_a_bad_file_is_refused_until_it_changes_and_the_same_bytes_swap_nothing(
     shutil.copy(models / "template.onnx", file)
     catalog.refresh()
     assert catalog.listing.find().card.model == "template"
+
+
+def test_a_missing_folder_unloads_nothing(catalog, folder):
+    folder.rename(away := folder.with_name("away"))
+    for _ in range(5):
+        catalog.refresh()
+    assert catalog.listing.find().name == "shop"
+    shutil.rmtree(away / "shop")
+    away.rename(folder)
+    for _ in range(2):
+        catalog.refresh()
+    assert not catalog.listing.models
+
+
+def test_a_folder_that_cannot_be_read_keeps_its_models(catalog, folder):
+    shutil.rmtree(folder / "shop")
+    (folder / "shop").symlink_to("shop")  # even root cannot read this
+    for _ in range(5):
+        catalog.refresh()
+    assert catalog.listing.find().name == "shop"
+
+
+def test_a_model_refused_for_want_of_gate_data_is_tried_again(serve, folder, models, fashion, here):
+    data = write_npz(here / "gate.npz", fashion[:200])
+    server = serve(folder, "--gate-data", data, "--min-accuracy", 0.5)
+    data.rename("away")
+    sartor("publish", models / "template.onnx", folder, "--name", "shop")
+    assert "does not exist" in wait_for(server.refusals)[0]
+    (here / "away").rename(data)
+    wait_for(lambda: ("shop", 2) in server.versions(), 20)
+    assert server.refusals() == []
+    assert sum("Refused" in line for line in server.log) == 1

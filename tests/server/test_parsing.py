@@ -89,3 +89,10 @@ def test_observing_many_at_once_equals_observing_each():
     for value in values:
         other.observe(value)
     assert one.collect()[0].samples == other.collect()[0].samples
+
+
+def test_compact_nested_json_of_blank_images_is_read():
+    text = json.dumps(np.zeros((64, 28, 28), int).tolist(), separators=(",", ":")).encode()
+    assert json_tensors.pixels(text, (64, 28, 28)) == bytes(64 * 784)
+    with pytest.raises(BadInput):
+        json_tensors.pixels(b"[true,false]", (1, 1, 2))

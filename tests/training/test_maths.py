@@ -85,7 +85,7 @@ def test_calibration_recovers_a_known_temperature():
     torch.manual_seed(0)
     logits = 2 * torch.randn(20_000, 5)
     labels = torch.multinomial(logits.softmax(dim=1), 1)[:, 0]
-    assert best_temperature(3 * logits, labels) == pytest.approx(3, rel=0.03)
+    assert best_temperature(3 * logits.numpy(), labels.numpy()) == pytest.approx(3, rel=0.03)
 
 
 def test_the_textbook_recipe_is_plain_sgd():

@@ -14,10 +14,7 @@ from sartor_core.runtime import Session
 from sartor_training import fitting, splits, training
 from tests.harness import program, sartor, sartor_json
 
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("here")
 
 
 @pytest.mark.parametrize(

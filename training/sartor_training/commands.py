@@ -1,6 +1,5 @@
 """`sartor train`, `show` and `import`. Heavy libraries load only once a command runs."""
 
-import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,17 +14,17 @@ from sartor_core.terminal import (
     DATA_HELP,
     IN_FILE,
     OUT_FILE,
+    check_outputs,
     json_flag,
     names,
     print_json,
     say,
 )
 from sartor_core.text import shortened
-from sartor_training import models
+from sartor_training import models, naming
 
 _POSITIVE = click.FloatRange(0, float("inf"), min_open=True, max_open=True)
 _EXTRAS = {"train": ["torch", "onnx", "matplotlib"], "import": ["onnx"]}
-_USUAL = (None, "fast", "pixels", "one-hot", "subject")
 _APPLIES_TO = {
     "features": ["softmax", "logistic", "linear", "template"],
     "target": ["linear"],
@@ -36,6 +35,11 @@ _APPLIES_TO = {
 _data_option = click.option("--data", default="fashion-mnist", help=DATA_HELP)
 _labels_option = click.option(
     "--labels", callback=names, help="Names for numbered classes: a,b,c or a file of them."
+)
+_transposed_option = click.option(
+    "--transposed/--upright",
+    default=None,
+    help="Whether the data's rows and columns are swapped.  [default: in EMNIST's files]",
 )
 
 
@@ -65,6 +69,7 @@ def require_extra(extra: str) -> None:
     default="subject",
     help="For a folder of photos: cut the subject out, or keep the whole frame.",
 )
+@_transposed_option
 @click.option("--out", type=OUT_FILE, help="[default: models/DATA-MODEL.onnx]")
 @click.option("--plot", type=OUT_FILE, is_flag=False, flag_value="-", help="Draw the run.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0)
@@ -83,6 +88,7 @@ def train(
     classes: list[str] | None,
     resize: int | None,
     framing: Framing,
+    transposed: bool | None,
     out: Path | None,
     plot: Path | None,
     as_json: bool,
@@ -95,58 +101,48 @@ def train(
     for setting, kinds in _APPLIES_TO.items():
         if settings[setting] is not None and model not in kinds:
             raise click.UsageError(f"--{setting} does not apply to --model {model}")
-    from sartor_training import splits, training
-
     name = data if data in datasets.BUILT_IN else Path(data).resolve().stem
-    out = out or _default_path(name, model, [recipe, framing, *(classes or [])], resize, settings)
-    if plot:
+    path = out or naming.default_path(
+        name, model, [recipe, framing, *(classes or [])], resize, settings
+    )
+    picture = path.parent / f"{path.stem}.png" if plot == Path("-") else plot
+    check_outputs({"--out": path, "--plot": picture})
+    if picture:
         from sartor_training import figures
 
-        plot = out.with_suffix(".png") if plot == Path("-") else plot
-        figures.check_format(plot)
+        figures.check_path(picture, "--plot", data, is_default=picture != plot)
+    from sartor_training import splits, training
 
-    parts = splits.prepare(data, name, labels, classes, resize, framing)
-    say(f"Training {model} on {len(parts.training):,} images; {len(parts.held_out):,} held out.")
+    least_held_out = training.model_class(model).least_held_out
+    choices = splits.Choices(labels, classes, resize, framing, transposed, least_held_out)
+    parts = splits.prepare(data, name, choices)
+    if not out:
+        naming.check_replaceable(
+            path,
+            Path(data),
+            lambda card: naming.is_same_data(card.data, parts.provenance, parts.source),
+        )
+    held_out = f"; {len(parts.held_out):,} held out" if len(parts.held_out) else ""
+    say(f"Training {model} on {len(parts.training):,} images{held_out}.")
     say(f"Classes: {shortened(', '.join(parts.labels), 300)}")
     for note in parts.notes:
         say(note)
     chosen = training.recipe_for(model, recipe, len(parts.training), **settings)
-    run = training.train(model, chosen, parts, out)
-    if plot:
-        figures.draw_run(plot, run, parts)
-        say(f"Drew {plot}")
+    run = training.train(model, chosen, parts, path)
+    if picture:
+        figures.draw_run(picture, run, parts)
+        say(f"Drew {picture}")
 
     accuracy, parameters = run.card.metrics["test_accuracy"], run.card.metrics["parameters"]
     if as_json:
         result = {"test_accuracy": accuracy, "parameters": parameters, "seconds": run.seconds}
-        print_json({"path": str(out)} | result)
+        print_json({"path": str(path)} | result)
     else:
         click.echo(
-            f"Wrote {out}: {accuracy:.2%} on {len(parts.test):,} test images, "
+            f"Wrote {path}: {accuracy:.2%} on {len(parts.test):,} test images, "
             f"{parameters:,} parameters, fitted in {run.seconds:.1f} s."
         )
-    return out
-
-
-def _default_path(
-    data: str,
-    model: str,
-    choices: list[str],
-    side: int | None,
-    settings: dict[str, Any],
-) -> Path:
-    """An experiment gets its own name, so that it does not replace a model being served."""
-    variations = [settings["features"], settings["target"], *choices]
-    parts = [
-        data,
-        model,
-        *(it for it in variations if it not in _USUAL),
-    ]
-    if side:
-        parts.append(f"{side}x{side}")
-    if settings["width"] not in (None, 1):
-        parts.append(f"width{settings['width']:g}")
-    return Path("models", re.sub(r"[^\w.-]+", "_", "-".join(parts)).lstrip(".") + ".onnx")
+    return path
 
 
 @click.command()
@@ -154,23 +150,33 @@ def _default_path(
 @_labels_option
 @click.option("--split", type=click.Choice(["train", "test"]), default="train")
 @click.option("--count", type=click.IntRange(1, 200), default=30, help="How many images to draw.")
-@click.option("--out", type=OUT_FILE, default="images.png")
-def show(data: str, labels: list[str] | None, split: datasets.Split, count: int, out: Path) -> None:
+@click.option("--out", type=OUT_FILE, help="[default: images.png]")
+def show(
+    data: str, labels: list[str] | None, split: datasets.Split, count: int, out: Path | None
+) -> None:
     """Draw a labelled grid of a data set's images."""
     require_extra("train")
-    from sartor_core.datasets.matching import with_classes
+    path = out or Path("images.png")
+    check_outputs({"--out": path})
+    from sartor_core.datasets import matching
+    from sartor_core.imaging.describe import describe
     from sartor_training import figures
 
-    figures.check_format(out)
+    figures.check_path(path, "--out", data, is_default=not out)
     examples = datasets.load(data, split)
-    examples = with_classes(examples, labels) if labels else examples
+    for note in examples.notes:
+        say(note)
+    if labels:
+        numbers = matching.numbers_for(labels, matching.numbers_in(examples))
+        examples = matching.with_classes(examples, labels, numbers)
     # Take the classes in turn, so that a data set sorted by class shows them all.
     members = [np.flatnonzero(examples.labels == label) for label in np.unique(examples.labels)]
     in_turn = [group[turn] for turn in range(count) for group in members if turn < len(group)]
     shown = examples[np.array(in_turn[:count])]
     titles = [shown.classes[label] if shown.classes else str(label) for label in shown.labels]
-    figures.draw_images(out, shown.images, titles)
-    click.echo(f"Drew {out}")
+    form = examples.form or describe(examples.images, examples.transposed)
+    figures.draw_images(path, form.as_shown(shown.images), titles)
+    click.echo(f"Drew {path}")
 
 
 @click.command("import")
@@ -189,24 +195,37 @@ def show(data: str, labels: list[str] | None, split: datasets.Split, count: int,
     type=click.Choice(["logits", "log-probabilities", "probabilities"]),
     help="What the model returns, if that is not evident.",
 )
+@click.option("--scores", help="The output with the class scores, if that is not evident.")
 @click.option("--size", type=(int, int), help="Height and width, if the file does not say.")
 @click.option(
     "--fill",
     type=click.FloatRange(0.1, 1),
     help="How much of the frame a photo's subject should span.  [default: 0.71 for digits, else 1]",
 )
-@click.option("--data", help=f"Measure the model on this. {DATA_HELP}")
+@click.option(
+    "--framing",
+    type=click.Choice(["subject", "full"]),
+    help="Cut a photo's subject out, or keep the whole frame.  [default: what suits --data]",
+)
+@_transposed_option
+@click.option("--data", help=f"Measure and calibrate the model on this. {DATA_HELP}")
 @click.option("--out", type=OUT_FILE, help="[default: models/FILE]")
 @json_flag
-def import_(file: Path, out: Path | None, as_json: bool, **choices: Any) -> None:
+def import_(file: Path, out: Path | None, as_json: bool, **flags: Any) -> None:
     """Wrap someone else's ONNX classifier of grey images as a Sartor model."""
     require_extra("import")
-    from sartor_training.importing import Choices, import_model
+    from sartor_training.importing import foreign
+    from sartor_training.importing.choices import Choices
+    from sartor_training.importing.importer import import_model
 
-    out = out or Path("models", file.stem + ".onnx")
-    if out.exists() and out.samefile(file):
-        raise BadInput(f"importing would replace {file} itself; choose another --out")
-    card = import_model(file, out, Choices(**choices))
+    path, choices = out or Path("models", file.stem + ".onnx"), Choices(**flags)
+    check_outputs({"--out": path}, foreign.weight_files(file))
+    original = foreign.read(file, choices.size, choices.scores)
+    if not out:
+        naming.check_replaceable(
+            path, file, lambda card: card.recipe.get("source_sha256") == original.digest
+        )
+    card = import_model(original, path, choices)
     if (accuracy := card.metrics.get("test_accuracy")) is not None:
         say(f"It gets {accuracy:.2%} of {card.metrics['test_images']:,} test images right.")
         if accuracy < 1.25 / len(card.labels):
@@ -214,6 +233,6 @@ def import_(file: Path, out: Path | None, as_json: bool, **choices: Any) -> None
     else:
         say("The model is unverified: pass --data to measure its accuracy.")
     if as_json:
-        print_json({"path": str(out)})
+        print_json({"path": str(path)})
     else:
-        click.echo(f"Wrote {out}")
+        click.echo(f"Wrote {path}")

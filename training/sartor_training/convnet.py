@@ -56,9 +56,6 @@ class ConvNet(nn.Module):
             nn.init.normal_(kernel, std=kernel[0].numel() ** -0.5, generator=generator)
         nn.init.normal_(self.head.weight, std=0.01, generator=generator)
         nn.init.zeros_(self.head.bias)
-        for block in self.blocks:
-            kernel = block.convolution.weight
-            kernel.data = kernel.data.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.body(images).mean(dim=(2, 3)))

@@ -27,3 +27,8 @@ def has_fast_bf16(device: torch.device) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
     return device.type == "cpu" and native is not None and bool(native())
+
+
+def memory_format_for(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster, but with batch norm it has given wrong gradients on Apple's GPU."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last

@@ -11,6 +11,7 @@ import onnx
 from sartor_core import model_file
 from sartor_core.arrays import Floats, Pixels
 from sartor_core.card import Card, Probe
+from sartor_core.checks import check_model
 from sartor_core.datasets import Examples
 from sartor_core.errors import BadModel
 from sartor_core.files import replacing
@@ -43,9 +44,9 @@ def first_faithful(candidates: Iterable[Candidate], images: Pixels, expected: Fl
     )
 
 
-def measure(graph: bytes, test: Examples) -> dict[str, float]:
-    """The card's metrics. They come from the graph, since that is what will be served."""
-    outcomes = Outcomes.of(test.labels, Session(graph).run(test.images))
+def measure(test: Examples, probabilities: Floats) -> dict[str, float]:
+    """The card's metrics. The answers must come from the graph, since that will be served."""
+    outcomes = Outcomes.of(test.labels, probabilities)
     return {
         "test_images": len(outcomes),
         "test_accuracy": outcomes.accuracy,
@@ -67,5 +68,12 @@ def write(path: Path, graph: bytes, card: Card, images: Pixels) -> None:
         Probe(base64.b64encode(pixels.data).decode(), answer.astype(float).round(6).tolist())
         for pixels, answer in zip(inputs, session.run(inputs), strict=True)
     ]
+    content = model_file.seal(graph, replace(card, probes=probes))
+    try:
+        check_model(content)
+    except BadModel as error:
+        raise BadModel(
+            f"no server would accept this model: {error}. Nothing was written."
+        ) from error
     with replacing(path) as draft:
-        draft.write_bytes(model_file.seal(graph, replace(card, probes=probes)))
+        draft.write_bytes(content)

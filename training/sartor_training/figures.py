@@ -11,9 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure, SubFigure
 
+from sartor_core import datasets
 from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput
 from sartor_core.files import replacing
+from sartor_core.outputs import SIGNATURE, is_our_picture
 from sartor_core.runtime import Session
 from sartor_core.text import shortened
 
@@ -25,9 +27,13 @@ matplotlib.rcParams["text.parse_math"] = False  # a class may be called "$5"
 _COLUMNS = 10
 
 
-def check_format(path: Path) -> None:
+def check_path(path: Path, flag: str, data: str, is_default: bool) -> None:
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise BadInput(f"cannot draw {path}: name it .png, .svg or .pdf")
+    if is_default and path.exists() and not is_our_picture(path):
+        raise BadInput(f"{path} is someone else's file; name another with {flag}, or that one")
+    if datasets.would_join(data, path):
+        raise BadInput(f"{path} would become an image of the data set; choose another {flag}")
 
 
 def draw_images(path: Path, images: Pixels, labels: list[str]) -> None:
@@ -75,7 +81,11 @@ def _draw_answers(panel: SubFigure, run: "Run", data: "Splits") -> None:
     predictions = Session(run.graph).run(test.images).argmax(axis=1)
     panel.suptitle("Test images: the true label over the predicted one")
     for axes, image, true, predicted in zip(
-        _grid(panel, len(test)), test.images, test.labels, predictions, strict=True
+        _grid(panel, len(test)),
+        data.form.as_shown(test.images),
+        test.labels,
+        predictions,
+        strict=True,
     ):
         title = f"{_short(data.labels[true])}\n{_short(data.labels[predicted])}"
         _show(axes, image, title, "black" if true == predicted else "crimson")
@@ -99,4 +109,4 @@ def _short(label: str) -> str:
 
 def _save(figure: Figure, path: Path) -> None:
     with replacing(path) as draft:
-        figure.savefig(draft, dpi=90)
+        figure.savefig(draft, dpi=90, metadata=SIGNATURE if path.suffix.lower() == ".png" else None)

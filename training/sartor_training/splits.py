@@ -6,65 +6,107 @@ import numpy as np
 
 from sartor_core import datasets
 from sartor_core.card import Provenance
-from sartor_core.datasets import Examples
-from sartor_core.datasets.matching import folded, index_of, sketch, with_classes
+from sartor_core.datasets import Examples, matching
+from sartor_core.datasets.matching import folded, index_of, with_classes
 from sartor_core.errors import BadInput
-from sartor_core.form import Framing, ImageForm, describe
+from sartor_core.form import Framing, ImageForm
+from sartor_core.imaging.describe import describe
+from sartor_core.imaging.resize import resize
 from sartor_core.limits import MAX_CLASSES
 from sartor_core.text import dimensions, quoted
 
 _MOST_HELD_OUT = 3000
-_LEAST_HELD_OUT = 10
+_FEW_PER_CLASS = 3  # too few to spare one for a test set
 
 
 @dataclass(frozen=True)
 class Splits:
+    source: Examples  # the training side as it was read, with every class
     training: Examples
-    held_out: Examples
+    held_out: Examples  # empty in a small data set, which is cross-validated instead
     test: Examples
+    originals: Examples  # held-out images or else training ones, before any resizing
     labels: list[str]
     form: ImageForm
     provenance: Provenance
     notes: list[str]
 
 
-def prepare(
-    data: str,
-    name: str,
-    labels: list[str] | None = None,
-    subset: list[str] | None = None,
-    side: int | None = None,
-    framing: Framing = "subject",
-) -> Splits:
-    """`labels` names numbered classes, `subset` picks some, and `side` resizes the images."""
-    photo_form = ImageForm(side or 28, side or 28, framing=framing)
-    training, notes = datasets.load(data, "train", photo_form=photo_form), []
-    form, by_content = training.form or describe(training.images), training.undivided
-    if by_content:
-        everything = training
-        training, test = everything.split_by_content()
-        notes.append(f"There is no test split, so {len(test):,} images are held out as one.")
-    else:
-        everything, test = training, datasets.load(data, "test", form)
-    if test.images.shape[1:] != form.size:
-        raise BadInput(
-            f"{test.source} has {dimensions(test.images.shape[1:])} images, "
-            f"but the training images are {dimensions(form.size)}"
-        )
+@dataclass(frozen=True)
+class Choices:
+    labels: list[str] | None = None  # names for numbered classes
+    subset: list[str] | None = None  # the classes to keep
+    side: int | None = None  # to resize the images to
+    framing: Framing = "subject"  # of photos
+    transposed: bool | None = None  # by default, only EMNIST's files are
+    least_held_out: int = 100
 
-    found = _class_names(everything, test)
-    if labels and len(labels) < len(found):
-        raise BadInput(
-            f"--labels must name every class, in order from number 0. It has {len(labels)} names, "
-            f"and {data} has the classes {quoted(found, 200)}"
-        )
-    classes = _distinct(labels or found)
-    kept = _distinct([_chosen(entry, classes) for entry in subset]) if subset else classes
-    built_in = data in datasets.BUILT_IN
-    provenance = Provenance(
-        name, built_in, training.fingerprint(), classes, sketch(training), by_content
+
+@dataclass(frozen=True)
+class Division:
+    training: Examples
+    test: Examples
+    form: ImageForm
+    by_content: bool
+    notes: list[str]
+
+
+def divide(data: str, choices: Choices) -> Division:
+    """Training and test images, with none in both."""
+    side = choices.side or 28
+    first = datasets.load(data, "train", photo_form=ImageForm(side, side, framing=choices.framing))
+    if first.form and choices.transposed:
+        raise BadInput("--transposed is for arrays and tables; image files are read as they look")
+    transposed = first.transposed if choices.transposed is None else choices.transposed
+    form, notes = first.form or describe(first.images, transposed), list(first.notes)
+    if not first.undivided:
+        test = datasets.load(data, "test", form)
+        notes += test.notes
+        if test.images.shape[1:] != form.size:
+            raise BadInput(
+                f"{test.source} has {dimensions(test.images.shape[1:])} images, "
+                f"but the training images are {dimensions(form.size)}"
+            )
+        keys, test_keys = first.keys(), test.keys()
+        copied, in_test = np.isin(test_keys, keys).mean(), np.isin(keys, test_keys)
+        if copied <= 0.01:
+            return Division(first, test, form, False, notes)
+        if len(first) <= _FEW_PER_CLASS * len(np.unique(first.labels)):
+            notes.append("These few images are both the training and the test set.")
+            return Division(first, test, form, False, notes)
+        notes.append(f"{copied:.0%} of the test images are copies of training images.")
+        if in_test.mean() <= 0.5:
+            notes.append(f"So that the test is fair, training leaves those {in_test.sum():,} out.")
+            return Division(first[~in_test], test, form, False, notes)
+    training, test = first.split_by_content()
+    lack = "There is no test split" if first.undivided else "That test split is not used"
+    notes.append(f"{lack}, so {len(test):,} images are held out as one.")
+    return Division(training, test, form, True, notes)
+
+
+def prepare(data: str, name: str, choices: Choices | None = None) -> Splits:
+    choices = choices or Choices()
+    whole = divide(data, choices)
+    classes, numbers = _classes(data, whole.training, whole.test, choices.labels)
+    kept = (
+        _distinct([_chosen(it, classes, numbers) for it in choices.subset])
+        if choices.subset
+        else classes
     )
-    training, test = (_fitted(part, classes, kept, side) for part in (training, test))
+    provenance = Provenance(
+        name,
+        built_in=data in datasets.BUILT_IN,
+        fingerprint=whole.training.fingerprint(),
+        classes=classes,
+        sketch=matching.sketch(whole.training),
+        split_by_content=whole.by_content,
+        photo_keys="pixels",
+        numbers=numbers,
+    )
+    training, test = (
+        with_classes(with_classes(part, classes, numbers), kept, drop_others=True)
+        for part in (whole.training, whole.test)
+    )
     if len(np.unique(training.labels)) < 2 or not len(test):
         raise BadInput(
             f"{data} leaves {len(training)} training and {len(test)} test images; "
@@ -72,22 +114,52 @@ def prepare(
         )
 
     count = min(len(training) // 8, _MOST_HELD_OUT)
-    if data == "glyphs":
-        notes.append("The glyphs are both the training and the test set.")
-    if count < _LEAST_HELD_OUT:
-        count = 0
-        notes.append("The data set is too small for a hold-out, so there is no calibration.")
     held = np.random.default_rng(0).permutation(len(training)) < count
-    return Splits(training[~held], training[held], test, kept, form, provenance, notes)
+    held &= count >= choices.least_held_out
+    parts = (_resized(part, choices.side) for part in (training[~held], training[held], test))
+    fitted_on, held_out, test = parts
+    notes = whole.notes + _remarks(whole.form, kept, fitted_on, test)
+    originals = training[held] if held.any() else training
+    return Splits(
+        whole.training, fitted_on, held_out, test, originals, kept, whole.form, provenance, notes
+    )
 
 
-def _class_names(training: Examples, test: Examples) -> list[str]:
-    if training.classes is None:
-        highest = max(part.labels.max(initial=0) for part in (training, test))
-        return [str(number) for number in range(highest + 1)]
-    if all(map(str.isdecimal, training.classes)):
-        return sorted(training.classes, key=int)
-    return training.classes
+def _classes(
+    data: str, training: Examples, test: Examples, names: list[str] | None
+) -> tuple[list[str], list[int] | None]:
+    """The classes in order, and the data's number for each where that needs recording."""
+    in_training, in_test = matching.numbers_in(training), matching.numbers_in(test)
+    own = in_training and sorted({*in_training, *(in_test or [])})
+    found = list(map(str, own)) if own else training.classes or []
+    if not own and all(map(str.isdecimal, found)):  # such as 00, 01 and 02
+        found = sorted(found, key=int)
+    if not names:
+        return _distinct(found), None
+    if len(names) < len(found):
+        raise BadInput(
+            f"--labels must name every class, in order. It has {len(names)} names, "
+            f"and {data} has the {len(found)} classes {quoted(found, 200)}"
+        )
+    return _distinct(names), matching.numbers_for(names, own)
+
+
+def _remarks(form: ImageForm, classes: list[str], training: Examples, test: Examples) -> list[str]:
+    notes = []
+    if form.transposed:
+        notes.append("The images are stored transposed, so image files will be turned to match.")
+    if form.white < 255:
+        notes.append(
+            f"The pixels run from 0 to {form.white}, so image files will be scaled to that."
+        )
+    for part, lack in [
+        (training, "no training image, so the model cannot learn them"),
+        (test, "no test image, so the accuracy says nothing of them"),
+    ]:
+        counts = np.bincount(part.labels, minlength=len(classes))
+        if missing := [name for name, count in zip(classes, counts, strict=True) if not count]:
+            notes.append(f"These classes have {lack}: {quoted(missing, 300)}")
+    return notes
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -96,16 +168,14 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
-def _chosen(entry: str, classes: list[str]) -> str:
-    if (at := index_of(entry, classes)) < 0:
+def _chosen(entry: str, classes: list[str], numbers: list[int] | None) -> str:
+    at = index_of(entry, classes, by_number=not numbers)
+    if at < 0 and numbers:
+        at = index_of(entry, list(map(str, numbers)))
+    if at < 0:
         raise BadInput(f"--classes: {quoted(entry)} is not one of {quoted(classes, 400)}")
     return classes[at]
 
 
-def _fitted(examples: Examples, classes: list[str], kept: list[str], side: int | None) -> Examples:
-    examples = with_classes(with_classes(examples, classes), kept, drop_others=True)
-    if side and examples.images.shape[1:] != (side, side):
-        from sartor_core.imaging.resize import resize
-
-        return replace(examples, images=resize(examples.images, (side, side)))
-    return examples
+def _resized(examples: Examples, side: int | None) -> Examples:
+    return replace(examples, images=resize(examples.images, (side, side))) if side else examples

@@ -1,19 +1,23 @@
 """One training run: fit, calibrate, export, measure, write."""
 
 import time
+from collections import deque
 from dataclasses import asdict, dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from sartor_core.card import Card
 from sartor_core.cpus import usable_cpus
 from sartor_core.drift import input_statistics
+from sartor_core.runtime import Session
 from sartor_core.terminal import say
 from sartor_training import export
-from sartor_training.calibration import best_temperature
+from sartor_training.calibration import best_temperature, folds
+from sartor_training.file_check import with_working_form
 from sartor_training.fitting import Epoch, fit, logits_of, tensors
 from sartor_training.models.base import Model
 from sartor_training.models.softmax import softmax
@@ -64,10 +68,8 @@ def train(kind: str, recipe: Recipe, data: Splits, path: Path) -> Run:
     for remark in model.remarks(data.labels):
         say(remark)
 
-    temperature, sample = 1.0, data.training.images
-    if len(data.held_out):
-        sample, labels = data.held_out.images, tensors(data.held_out)[1]
-        temperature = best_temperature(logits_of(model, sample), labels)
+    temperature = _temperature(model, data)
+    sample = (data.held_out if len(data.held_out) else data.training).images
     expected = softmax(logits_of(model, sample) / temperature).numpy()
     graph = export.first_faithful(model.candidates(temperature), sample, expected)
 
@@ -79,11 +81,35 @@ def train(kind: str, recipe: Recipe, data: Splits, path: Path) -> Run:
         form=data.form,
         data=data.provenance,
         recipe=asdict(recipe) | {"temperature": round(temperature, 5)},
-        metrics=export.measure(graph, data.test) | {"parameters": model.parameter_count()},
+        metrics=export.measure(data.test, Session(graph).run(data.test.images))
+        | {"parameters": model.parameter_count()},
         input_statistics=input_statistics(data.training.images),
     )
+    card = with_working_form(card, graph, data.originals)
     export.write(path, graph, card, sample)
     return Run(model, card, graph, epochs, seconds)
+
+
+def _temperature(model: Model, data: Splits) -> float:
+    """Fitted to images that the model which scored them had not seen."""
+    if len(data.held_out):
+        return best_temperature(
+            logits_of(model, data.held_out.images).numpy(), data.held_out.labels
+        )
+    training = data.training
+    if np.median(np.bincount(training.labels)[training.labels]) < 2:
+        say("With one image of a class there is none to calibrate on.")
+        return 1.0
+    say(f"Calibrating by {model.folds}-fold cross-validation, since there are few images.")
+    logits, labels = [], []
+    for left_out in folds(training.labels, model.folds):
+        rest, unseen = training[~left_out], training[left_out]
+        other = type(model)(rest, model.classes, model.recipe)
+        deque(fit(other, rest, data.held_out), maxlen=0)
+        if len(unseen := unseen[np.isin(unseen.labels, rest.labels)]):
+            logits.append(logits_of(other, unseen.images).numpy())
+            labels.append(unseen.labels)
+    return best_temperature(np.concatenate(logits), np.concatenate(labels))
 
 
 def _epoch_line(epoch: Epoch, epochs: int) -> str:

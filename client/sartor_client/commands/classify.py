@@ -8,18 +8,17 @@ from typing import Any
 
 import click
 
-from sartor_client.commands import options
+from sartor_client.commands import options, pictures
 from sartor_client.inputs import FILES_PER_BATCH
 from sartor_client.results import Predictions
-from sartor_core.errors import BadInput
-from sartor_core.files import files_under, replacing
+from sartor_core.errors import BadInput, ModelChanged, ModelNotFound
+from sartor_core.files import files_under, is_named_as_image
 from sartor_core.limits import MAX_FILE_BYTES
 from sartor_core.terminal import SHARE, NamedOption, json_flag, print_json, say
 from sartor_core.text import cell, printable, shortened
 
 Row = dict[str, Any]
 
-_IMAGE_SUFFIXES = ".png .jpg .jpeg .jfif .heic .heif .webp .bmp .gif .tif .tiff .avif".split()  # noqa: SIM905
 _LABEL_WIDTH = 24
 
 
@@ -32,6 +31,8 @@ _LABEL_WIDTH = 24
 @click.option("--min-confidence", type=SHARE, default=0.0, help="Below this, answer uncertain.")
 @click.option(
     "--pictures",
+    "pictures_folder",
+    cls=NamedOption,
     type=click.Path(file_okay=False, path_type=Path),
     help="Save what the model saw in this folder.",
 )
@@ -44,7 +45,7 @@ def classify(
     version: int,
     top: int,
     min_confidence: float,
-    pictures: Path | None,
+    pictures_folder: Path | None,
     as_csv: bool,
     as_json: bool,
 ) -> None:
@@ -54,11 +55,13 @@ def classify(
     if not paths and sys.stdin.isatty():
         raise click.UsageError("name some image files or folders")
     paths = paths or ("-",)
+    if pictures_folder:
+        pictures.check(pictures_folder, map(Path, paths))
     piped = sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if "-" in paths else b""
     sent: deque[str] = deque()
 
     def batches() -> Iterator[list[str | bytes]]:
-        names = _expand(paths)
+        names = _expand(paths, pictures_folder)
         while batch := list(islice(names, FILES_PER_BATCH)):
             sent.extend(batch)
             yield [piped if name == "-" else name for name in batch]
@@ -68,29 +71,44 @@ def classify(
         served, card = client.models().find(model, version)
         top = min(top, len(card.labels))
         show = print_json if as_json else _csv(top) if as_csv else _table(card.labels)
-        for answers in client.stream(
-            batches(), model=served.name, version=version, pictures=bool(pictures)
-        ):
-            for at in range(len(answers)):
-                count, name = count + 1, sent.popleft()
-                show({"path": name} | _row(answers, at, top, min_confidence))
-                if pictures and answers.pictures is not None and at not in answers.errors:
-                    _save(pictures / f"{count}-{Path(name).stem}.png", answers.pictures[at])
-            failed += len(answers.errors)
+        origin = {"model": served.name, "version": served.version, "digest": served.digest}
+        stream = client.stream(
+            batches(),
+            model=served.name,
+            version=served.version,
+            digest=served.digest,
+            pictures=bool(pictures_folder),
+        )
+        try:
+            for answers in stream:
+                for at in range(len(answers)):
+                    count, name = count + 1, sent.popleft()
+                    show({"path": name} | _row(answers, at, top, min_confidence) | origin)
+                    if (
+                        pictures_folder
+                        and answers.pictures is not None
+                        and at not in answers.errors
+                    ):
+                        pictures.save(pictures_folder, count, name, answers.pictures[at])
+                failed += len(answers.errors)
+        except (ModelChanged, ModelNotFound) as error:
+            raise ModelChanged(
+                f"{served} was withdrawn after {count:,} files, and the rest were not classified"
+            ) from error
     if not count:
         raise BadInput(f"there are no image files in {', '.join(paths)}")
     sys.exit(bool(failed))
 
 
-def _expand(paths: tuple[str, ...]) -> Iterator[str]:
+def _expand(paths: tuple[str, ...], pictures_folder: Path | None) -> Iterator[str]:
     skipped = 0
     for path in paths:
         if path == "-" or not Path(path).is_dir():
             yield path
             continue
         try:
-            for file in files_under(Path(path)):
-                if file.suffix.lower() in _IMAGE_SUFFIXES:
+            for file in pictures.without_pictures(files_under(Path(path)), pictures_folder):
+                if is_named_as_image(file):
                     yield str(file)
                 else:
                     skipped += 1
@@ -135,6 +153,7 @@ def _table(labels: list[str]) -> Callable[[Row], None]:
 def _csv(top: int) -> Callable[[Row], None]:
     others = [f"{name}_{rank}" for rank in range(2, top + 1) for name in ("label", "confidence")]
     header = ["path", "label", "label_id", "confidence", *others, "uncertain", "error"]
+    header += ["model", "version", "digest"]
     writer = csv.DictWriter(sys.stdout, header, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
 
@@ -144,10 +163,3 @@ def _csv(top: int) -> Callable[[Row], None]:
         writer.writerow({key: cell(it) if isinstance(it, str) else it for key, it in row.items()})
 
     return show
-
-
-def _save(path: Path, picture: Any) -> None:
-    from PIL import Image
-
-    with replacing(path) as draft:
-        Image.fromarray(picture).save(draft)

@@ -5,7 +5,7 @@ import click
 
 from sartor_client import evaluation, summary
 from sartor_client.commands import options
-from sartor_core.terminal import OUT_FILE, SHARE, json_flag, print_json, say
+from sartor_core.terminal import OUT_FILE, SHARE, check_outputs, json_flag, print_json, say
 
 
 @click.command()
@@ -30,6 +30,7 @@ def evaluate(
     as_json: bool,
 ) -> None:
     """Stream a test set to a server and report how well its model does."""
+    check_outputs({"--report": report, "--predictions": predictions})
     with connect(None) as client:
         run = evaluation.evaluate(client, model, version, data, batch_size)
     result = summary.figures(run)

@@ -22,6 +22,7 @@ def models(connect: options.Connect, as_json: bool) -> None:
                 "default_model": listing.default,
                 "models": [ref._asdict() | {"card": asdict(card)} for ref, card in listing.models],
                 "refused": [refusal._asdict() for refusal in listing.refused],
+                "unreadable": [entry._asdict() for entry in listing.unreadable],
             }
         )
         return
@@ -29,10 +30,14 @@ def models(connect: options.Connect, as_json: bool) -> None:
     click.echo(table(header, [_row(model, listing) for model in listing.models], "<><<>><<"))
     for name, version, reason in listing.refused:
         click.echo(printable(f"Refused {name} version {version}: {reason}"))
+    for name, version, reason in listing.unreadable:
+        click.echo(printable(f"Cannot describe {name} version {version}: {reason}"))
 
 
 def _row(model: ModelInfo, listing: Listing) -> list[object]:
     (name, version, digest), card = model
+    served = [it.ref for it in listing.models] + listing.unreadable
+    versions = [it.version for it in served if it.name == name]
     accuracy = card.metrics.get("test_accuracy")
     return [
         name,
@@ -42,7 +47,7 @@ def _row(model: ModelInfo, listing: Listing) -> list[object]:
         len(card.labels),
         "unverified" if accuracy is None else f"{accuracy:.2%}",
         digest[:12],
-        "default" if name == listing.default and model is listing.find(name) else "",
+        "default" if name == listing.default and version == max(versions) else "",
     ]
 
 

@@ -1,25 +1,24 @@
 """What `--data` names: a built-in data set, or a path to one in any common form."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from sartor_core.datasets import fashion_mnist, glyphs, idx, npz, table
+from sartor_core.datasets import fashion_mnist, glyphs, layout, table
 from sartor_core.datasets.examples import Examples, Split
+from sartor_core.datasets.layout import Part
 from sartor_core.errors import BadInput
-from sartor_core.files import visible
 from sartor_core.form import ImageForm
 
-__all__ = ["BUILT_IN", "PHOTO_FORM", "Examples", "Split", "load"]
+__all__ = ["BUILT_IN", "PHOTO_FORM", "Examples", "Split", "files_of", "load", "would_join"]
 
 BUILT_IN = {"fashion-mnist": fashion_mnist.load, "glyphs": glyphs.load}
 PHOTO_FORM = ImageForm(28, 28)
 
-_PART_SUFFIXES = {".npz", ".csv", ".tsv"}
-_PART_NAMES: dict[Split, list[str]] = {
-    "train": ["train", "training"],
-    "test": ["test", "testing", "val", "valid", "validation"],
-}
+# The names of EMNIST's own files, which store each image with its rows and columns swapped.
+_EMNIST = re.compile(r"emnist[-_](byclass|bymerge|balanced|letters|digits|mnist)[-_](train|test)")
 
 
 def load(
@@ -32,46 +31,58 @@ def load(
     """
     if data in BUILT_IN:
         return BUILT_IN[data](split)
+    with _reading(data) as path:
+        found = layout.find(path)
+        examples = _read(found.part(split), form, photo_form)
+    return replace(examples, undivided=not found.test, notes=[*found.notes, *examples.notes])
+
+
+def files_of(data: str) -> list[Path]:
+    """Every file that is part of the data set, whether or not it is read."""
+    if data in BUILT_IN:
+        return []
+    with _reading(data) as path:
+        found = layout.find(path)
+        parts = [part for part in (found.train, found.test) if part]
+        files = [file for part in parts for file in _files(part)]
+        return files + (layout.part_files(path) if path.is_dir() else [path])
+
+
+def would_join(data: str, file: Path) -> bool:
+    """Whether an image file put there would be read as one of the data set's."""
+    if data in BUILT_IN:
+        return False
+    with _reading(data) as path:
+        found = layout.find(path)
+    folders = [part.resolve() for part in (found.train, found.test) if isinstance(part, Path)]
+    return any(folder in file.resolve().parents[1:] for folder in folders)
+
+
+def _files(part: Part) -> list[Path]:
+    if not isinstance(part, Path):
+        return part.files()
+    if not part.is_dir():
+        return [part]
+    from sartor_core.datasets import folder
+
+    return [file for members in folder.files_by_class(part).values() for file in members]
+
+
+def _read(part: Part, form: ImageForm | None, photo_form: ImageForm) -> Examples:
+    if isinstance(part, Path) and part.is_dir():
+        from sartor_core.datasets import folder  # the only form that needs the imaging libraries
+
+        return folder.read(part, form, photo_form)
+    examples = table.read(part) if isinstance(part, Path) else part.read()
+    return replace(examples, transposed=bool(_EMNIST.match(Path(examples.source).name.lower())))
+
+
+@contextmanager
+def _reading(data: str) -> Iterator[Path]:
     path = Path(data).expanduser()
-    if not path.exists():
-        raise BadInput(f"{data} does not exist and is not built in ({', '.join(BUILT_IN)})")
     try:
-        return _load_path(path, split, form, photo_form)
+        if not data or not path.exists():
+            raise BadInput(f"{data} does not exist and is not built in ({', '.join(BUILT_IN)})")
+        yield path
     except OSError as error:
         raise BadInput(f"cannot read {error.filename or path}: {error.strerror}") from error
-
-
-def _load_path(path: Path, split: Split, form: ImageForm | None, photo_form: ImageForm) -> Examples:
-    if not path.is_dir():
-        if path.suffix.lower() == ".npz":
-            return npz.read(path, split)
-        if path.suffix.lower() in {".csv", ".tsv", ".txt"}:
-            return table.read(path)
-        return idx.read(path, split)
-    for place in (path, path / "raw", path / "FashionMNIST/raw", path / "MNIST/raw"):
-        if place.is_dir() and idx.pairs_in(place):
-            return idx.read(place, split)
-    if parts := _parts(path):
-        part = parts.get(split) or next(iter(parts.values()))
-        return replace(_load_path(part, split, form, photo_form), undivided=len(parts) == 1)
-
-    from sartor_core.datasets import folder  # the only form that needs the imaging libraries
-
-    return folder.read(path, form, photo_form)
-
-
-def _parts(folder: Path) -> dict[Split, Path]:
-    """The entries that are a split: `train/`, or a file such as `fashion-mnist_test.csv`."""
-    folders = [entry for entry in visible(folder) if entry.is_dir()]
-    # "train" may also be a class, whose folder holds images and no data set of its own.
-    nested = [it for it in folders if any(map(Path.is_dir, visible(it))) or idx.pairs_in(it)]
-    files = [entry for entry in visible(folder) if entry.suffix.lower() in _PART_SUFFIXES]
-    if folders and len(files) < 2:
-        files = []  # a lone train.csv beside class folders only describes them
-    named = {re.split(r"[-_. ]", entry.stem.lower())[-1]: entry for entry in files + nested}
-    return {
-        split: named[name]
-        for split, names in _PART_NAMES.items()
-        for name in reversed(names)
-        if name in named
-    }

@@ -2,20 +2,23 @@
 
 import hashlib
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sartor_core.arrays import Integers, Pixels
+from sartor_core.arrays import Floats, Integers, Pixels
 from sartor_core.errors import BadInput
 from sartor_core.form import ImageForm
-from sartor_core.limits import MAX_CLASSES
 from sartor_core.text import dimensions
 
 Split = Literal["train", "test"]
+
+_BLOCK = 1024  # images scaled at a time
+_LEAST_DIM_RUN = 20  # images
+_MAX_LABEL = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -25,22 +28,21 @@ class Examples:
     labels: Integers
     classes: list[str] | None = None  # None where the labels are bare numbers
     undivided: bool = False  # the source has no training and test parts of its own
+    transposed: bool = False  # the source stores its images with rows and columns swapped
+    notes: list[str] = field(default_factory=list)  # what the user should know about the reading
     # Set only where the images were converted from files.
     form: ImageForm | None = None
+    from_photos: bool = False  # and those were not ready-made model input
     files: NDArray[np.object_] | None = None
     file_keys: Integers | None = None
+    byte_keys: Integers | None = None  # the keys by which models of format 1 know photos
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, chosen: slice | NDArray[Any]) -> Self:
-        return replace(
-            self,
-            images=self.images[chosen],
-            labels=self.labels[chosen],
-            files=None if self.files is None else self.files[chosen],
-            file_keys=None if self.file_keys is None else self.file_keys[chosen],
-        )
+        arrays = {name: it for name, it in vars(self).items() if isinstance(it, np.ndarray)}
+        return replace(self, **{name: it[chosen] for name, it in arrays.items()})  # type: ignore[arg-type]
 
     def keys(self) -> Integers:
         """A number for each image that depends on its content alone."""
@@ -70,34 +72,55 @@ def from_arrays(source: Path | str, images: NDArray[Any], labels: NDArray[Any]) 
         raise BadInput(f"{source} has {len(images):,} images but {labels.size:,} labels")
     images = _shaped(source, images)
     if images.dtype != np.uint8:
-        images = to_bytes(source, images, white_level(images))
+        images = to_bytes(source, images)
     numbers, classes = _numbered(source, labels)
-    return Examples(str(source), np.ascontiguousarray(images), numbers, classes)
+    pixels = np.ascontiguousarray(images)
+    return Examples(str(source), pixels, numbers, classes, notes=_change_of_scale(source, pixels))
 
 
-def white_level(values: NDArray[Any]) -> int:
-    """The value that stands for white: floats within 0–1 are fractions of it."""
-    fractions = values.dtype.kind == "f" and np.fmax.reduce(values, axis=None) <= 1.0001
-    return 1 if fractions or values.dtype.kind == "b" else 255
-
-
-def to_bytes(
-    source: Path | str, values: NDArray[Any], white: int, lines: list[int] | None = None
-) -> Pixels:
+def to_bytes(source: Path | str, values: NDArray[Any], lines: list[int] | None = None) -> Pixels:
     """Scale pixel values to 0–255. `lines` says where each image stands in a text file."""
     if values.dtype.kind not in "biuf":
         raise BadInput(f"{source}: pixels must be numbers, not {values.dtype}")
     pixels = np.empty(values.shape, np.uint8)
-    for start in range(0, len(values), 1024):
-        scaled = np.rint(values[start : start + 1024].astype(np.float32) * (255 / white))
+    rows = pixels.reshape(len(values), -1)
+    for start in range(0, len(values), _BLOCK):
+        block = values[start : start + _BLOCK].reshape(-1, rows.shape[1]).astype(np.float32)
+        whites = _white_levels(block) if values.dtype.kind in "bf" else np.full(len(block), 255)
+        scaled = np.rint(block * (255 / whites).astype(np.float32)[:, np.newaxis])
         if not (valid := (scaled >= 0) & (scaled <= 255)).all():
-            row, *position = np.argwhere(~valid)[0]
+            row, column = np.argwhere(~valid)[0]
             place = f"line {lines[start + row]}" if lines else f"image {start + row}"
-            value = values[start + row][tuple(position)]
-            shown = "NaN" if np.isnan(value) else f"{value:g}"
-            raise BadInput(f"{source}, {place}: the pixel value {shown} is outside 0–{white}")
-        pixels[start : start + 1024] = scaled
+            shown = "NaN" if np.isnan(block[row, column]) else f"{block[row, column]:g}"
+            raise BadInput(f"{source}, {place}: the pixel value {shown} is outside 0–{whites[row]}")
+        rows[start : start + _BLOCK] = scaled
     return pixels
+
+
+def _white_levels(rows: Floats) -> Integers:
+    """1 or 255 for each image, since files that were joined may differ in scale."""
+    peaks = np.fmax.reduce(rows, axis=1)
+    fractions = (peaks < 2) & (rows != np.rint(rows)).any(axis=1)
+    # Zeros and ones are black and white, unless they are the odd nearly blank image.
+    binary = (peaks == 1) & (np.sum((peaks > 0) & (peaks < 2)) > 0.02 * np.count_nonzero(peaks))
+    return np.where(fractions | binary, 1, 255)
+
+
+def _change_of_scale(source: Path | str, images: Pixels) -> list[str]:
+    """A dim stretch may be another scale, such as 0–16, or a dark class. Only the user knows."""
+    peaks = images.max(axis=(1, 2))
+    bright = np.flatnonzero(peaks > 127)
+    if not len(bright):
+        return []
+    ends = np.concatenate([[-1], bright, [len(peaks)]])
+    at = np.diff(ends).argmax()
+    start, stop = ends[at] + 1, ends[at + 1]
+    if stop - start < _LEAST_DIM_RUN or not (peak := peaks[start:stop].max()):
+        return []
+    return [
+        f"{source}: images {start} to {stop - 1} reach only {peak}, and others {peaks.max()}. "
+        "If they use another scale, bring them to the same one."
+    ]
 
 
 def _shaped(source: Path | str, images: NDArray[Any]) -> NDArray[Any]:
@@ -123,11 +146,11 @@ def _numbered(source: Path | str, labels: NDArray[Any]) -> tuple[Integers, list[
         return labels.argmax(axis=1), None
     if labels.ndim != 1 or labels.dtype.kind not in "biuf":
         raise BadInput(f"{source}: expected one label per image, or one-hot rows")
-    valid = (labels >= 0) & (labels < MAX_CLASSES) & (labels == np.trunc(labels + 0))
+    valid = (labels >= 0) & (labels.astype(float) <= _MAX_LABEL) & (labels == np.trunc(labels + 0))
     if not valid.all():
         at = valid.argmin()
         raise BadInput(
             f"{source}, image {at}: the label {labels[at]} is not a whole number "
-            f"from 0 to {MAX_CLASSES - 1}"
+            f"from 0 to {_MAX_LABEL:,}"
         )
-    return labels.astype(np.int16), None
+    return labels.astype(np.int32), None

@@ -17,9 +17,15 @@ _STRAY_SHARE = 0.05  # a few shared images do not make a data set the model's ow
 
 def examples_for(card: Card, data: str) -> tuple[Examples, list[str]]:
     """The images on which to judge a model, and notes on how they were chosen."""
-    examples, notes = datasets.load(data, "test", card.form), []
+    examples, notes = fitted_to(card, datasets.load(data, "test", card.form))
+    return replace(examples, images=card.resized(examples.images)), notes
+
+
+def fitted_to(card: Card, examples: Examples) -> tuple[Examples, list[str]]:
+    """As `examples_for`, for images that are read already. They keep their size."""
+    examples, notes = keyed_for(card.data, examples), list(examples.notes)
     seen = trained_share(card.data, examples)
-    if seen > _STRAY_SHARE and examples.undivided and card.data and card.data.split_by_content:
+    if seen > _STRAY_SHARE and card.data and card.data.split_by_content:
         everything = len(examples)
         examples = examples.split_by_content()[1]
         notes.append(
@@ -31,8 +37,8 @@ def examples_for(card: Card, data: str) -> tuple[Examples, list[str]]:
     elif seen > 0.01:
         notes.append(f"About {seen:.0%} of these images are in the model's own training set.")
 
-    known = card.data.classes if card.data else card.labels
-    subset = with_classes(with_classes(examples, known), card.labels, drop_others=True)
+    known, numbers = (card.data.classes, card.data.numbers) if card.data else (card.labels, None)
+    subset = with_classes(with_classes(examples, known, numbers), card.labels, drop_others=True)
     if len(subset) < len(examples):
         notes.append(f"Using the {len(subset):,} images of the model's {len(card.labels)} classes.")
     if not len(subset):
@@ -42,24 +48,50 @@ def examples_for(card: Card, data: str) -> tuple[Examples, list[str]]:
             f"{examples.source} has {dimensions(size)} images, "
             f"but the model takes {dimensions(card.size)}"
         )
-    return replace(subset, images=card.resized(subset.images)), notes
+    return subset, notes
 
 
-def with_classes(examples: Examples, classes: list[str], drop_others: bool = False) -> Examples:
-    """Number the labels as `classes` does. Names match by name, and bare numbers by index."""
-    if examples.classes is None and all(map(str.isdecimal, classes)):
-        # Classes that are called 1, 2 and 3 are matched by those names, not as 0, 1 and 2.
-        values = np.unique(examples.labels)
-        if set(names := list(map(str, values))) <= set(classes):
-            examples = replace(examples, labels=values.searchsorted(examples.labels), classes=names)
+def numbers_in(examples: Examples) -> list[int] | None:
+    """The numbers that the classes go by, in order. None if they have names."""
     if examples.classes is None:
-        if (beyond := examples.labels >= len(classes)).any():
-            at = beyond.argmax()
+        return [int(number) for number in np.unique(examples.labels)]
+    if all(name.isdecimal() and name == str(int(name)) for name in examples.classes):
+        return sorted(map(int, examples.classes))
+    return None
+
+
+def with_classes(
+    examples: Examples,
+    classes: list[str],
+    numbers: list[int] | None = None,
+    drop_others: bool = False,
+) -> Examples:
+    """Number the labels as `classes` does. `numbers` says what the data calls each class."""
+    if numbers is None and all(map(str.isdecimal, classes)):
+        numbers = list(map(int, classes))  # classes called 1, 2 and 3 are not 0, 1 and 2
+    own = None if drop_others else numbers_in(examples)
+    if own and numbers and set(own) <= set(numbers) and len(set(numbers)) == len(numbers):
+        labels = examples.labels
+        if examples.classes:
+            labels = np.array(list(map(int, examples.classes)))[labels]
+        positions = np.array([numbers.index(number) for number in own])
+        return replace(examples, labels=positions[np.searchsorted(own, labels)], classes=classes)
+    if examples.classes is None:
+        # One-hot rows count from 0, whatever the classes are called.
+        allowed = numbers if numbers and own != list(range(len(classes))) else range(len(classes))
+        if (unknown := ~np.isin(examples.labels, allowed)).any():
+            at = unknown.argmax()
+            how = quoted(numbers, 200) if numbers else "from 0"
             raise BadInput(
                 f"{examples.source}, image {at}: the label {examples.labels[at]} is out of range; "
-                f"there are {len(classes)} classes, numbered from 0"
+                f"there are {len(classes)} classes, numbered {how}"
             )
         return replace(examples, classes=classes)
+    return _by_name(examples, classes, drop_others)
+
+
+def _by_name(examples: Examples, classes: list[str], drop_others: bool) -> Examples:
+    assert examples.classes is not None
     if examples.classes == classes:
         return examples
     numbers = np.array(
@@ -94,6 +126,21 @@ def folded(name: str) -> str:
 
 def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, folded(name))) if any(map(str.isalpha, name)) else ""
+
+
+def numbers_for(names: list[str], own: list[int] | None) -> list[int] | None:
+    """A name for each number that the data has, such as 1 to 10, names those numbers in order."""
+    if not own or set(map(str, own)) == set(names):
+        return None
+    if own[0] > 0 and own[-1] == len(names):  # counted from 1, perhaps with a class missing
+        return list(range(1, len(names) + 1))
+    return own if len(own) == len(names) else None
+
+
+def keyed_for(data: Provenance | None, examples: Examples) -> Examples:
+    """With the keys by which this model's data was split."""
+    by_bytes = data and data.photo_keys == "bytes"
+    return replace(examples, file_keys=examples.byte_keys) if by_bytes else examples
 
 
 def sketch(examples: Examples) -> list[int]:

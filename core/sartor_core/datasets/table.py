@@ -5,7 +5,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sartor_core.datasets.examples import Examples, from_arrays, to_bytes, white_level
+from sartor_core.datasets.examples import Examples, from_arrays, to_bytes
 from sartor_core.errors import BadInput
 from sartor_core.limits import MAX_CLASSES
 from sartor_core.text import quoted
 
 Line = tuple[int, str]  # its number and its text
 
-_BLOCK = 2000  # lines parsed at a time; the first block also settles the layout
+_BLOCK = 2000  # lines parsed at a time
+_PROBED = 300  # lines that settle the layout
 _LABEL_HEADINGS = {"label", "labels", "class", "category", "target", "y", "digit"}
 _NUMBERED = re.compile(r"(\D*)(\d+)")
 _INDEX_HEADINGS = {"", "id", "index", "unnamed: 0"}
@@ -34,10 +36,29 @@ class _Layout:
     pixels: list[int]
 
 
+class _Unlabelled(BadInput):
+    """The table holds pixels alone."""
+
+
 def read(path: Path) -> Examples:
+    with _lines_of(path) as lines:
+        return _read(path, lines)
+
+
+def is_unlabelled(path: Path) -> bool:
+    try:
+        with _lines_of(path) as lines:
+            _find_layout(path, list(islice(lines, _PROBED)))
+    except BadInput as error:  # any other fault is reported when the table is read
+        return isinstance(error, _Unlabelled)
+    return False
+
+
+@contextmanager
+def _lines_of(path: Path) -> Iterator[Iterator[Line]]:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            return replace(_read(path, _filled_lines(file)), undivided=True)
+            yield _filled_lines(file)
     except UnicodeDecodeError as error:
         raise BadInput(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
     except csv.Error as error:
@@ -53,13 +74,11 @@ def _filled_lines(file: Iterable[str]) -> Iterator[Line]:
 
 def _read(path: Path, lines: Iterator[Line]) -> Examples:
     layout, block = _find_layout(path, list(islice(lines, _BLOCK)))
-    pixels, labels, places, white = bytearray(), list[str](), list[int](), 0
+    pixels, labels, places = bytearray(), list[str](), list[int]()
     while block:
         values, names = _parse(path, block, layout)
-        if values.any():
-            white = white or white_level(values)
         places += [number for number, _ in block]
-        pixels += to_bytes(path, values, white or 255, places[-len(block) :]).data
+        pixels += to_bytes(path, values, places[-len(block) :]).data
         labels += names
         block = list(islice(lines, _BLOCK))
     images = np.frombuffer(pixels, np.uint8).reshape(len(labels), -1)
@@ -78,7 +97,7 @@ def _find_layout(path: Path, lines: list[Line]) -> tuple[_Layout, list[Line]]:
     probe = lines[len(lines) // 2][1]
     # Where a semicolon or a tab separates, commas may be decimal marks.
     delimiter = next((mark for mark in ";\t|" if probe.count(mark) >= 4), ",")
-    rows = [_cells(text, delimiter) for _, text in lines[:300]]
+    rows = [_cells(text, delimiter) for _, text in lines[:_PROBED]]
     widths = Counter(len(row) for row in rows if len(row) > 4)
     if not widths:
         raise BadInput(f"{path} has too few columns: expected a label and the pixels in each row")
@@ -92,6 +111,8 @@ def _find_layout(path: Path, lines: list[Line]) -> tuple[_Layout, list[Line]]:
     if layout := _layout_by_headings(delimiter, header):
         return layout, lines[start:]
     used = list(range(bool(header) and header[0] in _INDEX_HEADINGS, columns))
+    if math.isqrt(len(used)) ** 2 == len(used) and not _LABEL_HEADINGS.intersection(header):
+        raise _Unlabelled(f"{path} has {len(used)} pixels in each row, and no label")
     if math.isqrt(len(used) - 1) ** 2 != len(used) - 1:
         raise BadInput(
             f"{path} has {len(used)} columns; expected a label and the pixels of a square image, "

@@ -7,12 +7,15 @@ import numpy as np
 from sartor_core.arrays import Pixels
 from sartor_core.errors import BlankImage
 from sartor_core.form import ImageForm
+from sartor_core.imaging import placement
 from sartor_core.imaging.decode import Picture, read_picture
+from sartor_core.imaging.placement import GROUND_TOLERANCE
 from sartor_core.imaging.resize import resize
 
 # Enough to place a small subject's edges, and a 12-megapixel JPEG still decodes at an eighth.
-_WORKING_SIDE = 400
-_GROUND_TOLERANCE = 16
+WORKING_SIDE = 400
+_CLEAR_BORDER = 0.95  # the share of it that is one ground, where a subject has a margin
+_SAME_SHAPE = 0.15  # how far two aspect ratios may differ
 
 
 def to_pixels(data: bytes, form: ImageForm, max_memory: float = math.inf) -> Pixels:
@@ -20,29 +23,68 @@ def to_pixels(data: bytes, form: ImageForm, max_memory: float = math.inf) -> Pix
 
     Thread-safe and deterministic. Raises `BlankImage`, `TooLarge` or `BadInput`, nothing else.
     """
-    picture = read_picture(data, max(_WORKING_SIDE, *form.size), max_memory)
+    return convert(read_picture(data, max(WORKING_SIDE, *form.size), max_memory), form)
+
+
+def convert(picture: Picture, form: ImageForm) -> Pixels:
     grey = picture.grey
     if grey.min() == grey.max():
         raise BlankImage("the image is blank: every pixel has the same shade")
+    if grey.max() <= form.white < 255:  # saved with the data set's own dim values
+        grey = ImageForm(*form.size, white=form.white).as_shown(grey)
+        picture = picture.with_grey(grey)
+
+    size = (form.width, form.height) if form.transposed else form.size
     if form.framing == "full":
-        return np.asarray(resize(grey[None], form.size)[0])
-    pixels = _already_framed(picture, grey, form)
-    if pixels is None:
-        from sartor_core.imaging.subject import frame_subject  # loads OpenCV
+        pixels = resize(grey[np.newaxis], size)[0]
+    else:
+        on_dark = _already_framed(grey, size, form, grey.shape == size and not picture.reduced)
+        if on_dark is None:
+            from sartor_core.imaging.subject import frame_subject  # loads OpenCV
 
-        pixels = frame_subject(picture, form)
-    return pixels if form.ground == "dark" else 255 - pixels
+            on_dark = frame_subject(picture, size, form.fill)
+        pixels = on_dark if form.ground == "dark" else 255 - on_dark
+    if form.white < 255:
+        pixels = np.rint(pixels * (form.white / 255))
+    return np.ascontiguousarray(pixels.T if form.transposed else pixels, np.uint8)
 
 
-def _already_framed(picture: Picture, grey: Pixels, form: ImageForm) -> Pixels | None:
-    """Light-on-dark pixels, if the file has the form's size and a black or white ground."""
-    if grey.shape != form.size or picture.reduced:
+def _already_framed(
+    grey: Pixels, size: tuple[int, int], form: ImageForm, is_native: bool
+) -> Pixels | None:
+    """The whole frame, light on dark, if the file is framed as the data set's images are."""
+    if not (is_native or form.framing == "in-place" or _is_tight_crop(grey, size, form)):
         return None
-    border = np.concatenate([grey[0], grey[-1], grey[1:-1, 0], grey[1:-1, -1]])
-    dark = np.count_nonzero(border <= _GROUND_TOLERANCE)
-    light = np.count_nonzero(border >= 255 - _GROUND_TOLERANCE)
-    own, other = (dark, light) if form.ground == "dark" else (light, dark)
-    if own == other == 0:
+    small = resize(grey[np.newaxis], size)[0]
+    on_dark: Pixels = 255 - small if _is_on_light(small, form) else small
+    if form.framing == "in-place":
+        return on_dark
+    if not _black_or_white(small):
         return None
-    on_dark = (own >= other) == (form.ground == "dark")
-    return grey if on_dark else 255 - grey
+    return on_dark if not form.placement or placement.is_within(form.placement, on_dark) else None
+
+
+def _is_tight_crop(grey: Pixels, size: tuple[int, int], form: ImageForm) -> bool:
+    """Such a subject covers so much of the border that its ground cannot be found there."""
+    aspect = grey.shape[0] / grey.shape[1] * size[1] / size[0]
+    return bool(
+        form.polarity
+        and abs(aspect - 1) <= _SAME_SHAPE
+        and _black_or_white(grey) > 0.4
+        and abs(placement.light_ground(grey[np.newaxis])) < _CLEAR_BORDER
+    )
+
+
+def _is_on_light(small: Pixels, form: ImageForm) -> bool:
+    [lightness] = placement.light_ground(small[np.newaxis])
+    if form.polarity and abs(lightness) < _CLEAR_BORDER:
+        return placement.is_negative(form.polarity, small)
+    if not _black_or_white(small):  # grey paper
+        return bool(np.median(placement.borders(small[np.newaxis])) > small.mean())
+    return bool(lightness > 0) if lightness else form.ground == "light"
+
+
+def _black_or_white(grey: Pixels) -> float:
+    """The share of the border that is one or the other."""
+    border = placement.borders(grey[np.newaxis])
+    return float(np.mean(np.minimum(border, 255 - border) <= GROUND_TOLERANCE))

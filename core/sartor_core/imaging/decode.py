@@ -3,7 +3,8 @@
 import contextlib
 import math
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -40,6 +41,9 @@ class Picture:
     @property
     def grey(self) -> Pixels:
         return np.array(self.image.convert("L"))
+
+    def with_grey(self, grey: Pixels) -> Self:
+        return replace(self, image=Image.fromarray(grey))
 
 
 def read_grey(data: bytes, max_side: int) -> Pixels | None:

@@ -1,4 +1,4 @@
-"""Opens untrusted image files: seven formats, within the limits, and without noise."""
+"""Opens untrusted image files: eight formats, within the limits, and without noise."""
 
 import contextlib
 import ctypes
@@ -16,7 +16,7 @@ from sartor_core.limits import MAX_FILE_BYTES, MAX_FILE_PIXELS, MIB
 
 # Pillow knows dozens more, and runs Ghostscript for one of them.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF")
-_NAMES = "PNG, JPEG, HEIC, WebP, BMP, GIF or TIFF"
+_NAMES = "PNG, JPEG, HEIC, AVIF, WebP, BMP, GIF or TIFF"
 # Pillow keeps a pointer per row, so a one-pixel-wide image costs far more than its pixels.
 MAX_SIDE = 65_535
 
@@ -59,7 +59,7 @@ def _formats(data: bytes) -> tuple[str, ...]:
     if data[4:8] != b"ftyp":
         return _FORMATS
     _load_heif()
-    return ("HEIF",)
+    return ("AVIF", "HEIF")
 
 
 @functools.cache

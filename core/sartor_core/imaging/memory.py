@@ -18,6 +18,8 @@ def memory_needed(image: Image.Image, full_size: tuple[int, int]) -> int:
         return canvas + max(_tiff_strip(image), canvas if turned else 0)
     if image.format == "HEIF":  # libheif holds the planes, an upsampled copy and the result
         return pixels * len(image.getbands()) * (5 if image.info.get("bit_depth", 8) > 8 else 3)
+    if image.format == "AVIF":  # as for 10 bits, since Pillow does not tell the depth
+        return pixels * (5 if image.mode == "L" else 15)
     copies = {"WEBP": 4, "GIF": 3}.get(image.format or "", 2 if "loop" in image.info else 1)
     return copies * canvas  # the decoders of animations keep canvases of their own
 

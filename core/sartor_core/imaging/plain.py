@@ -34,6 +34,21 @@ def plain_ground(grey: Pixels) -> Ground | None:
     return Ground(level, _noise(spread)) if spread <= _MOST_SPREAD else None
 
 
+def commoner_tone(grey: Pixels) -> Ground | None:
+    """The ground of a two-tone picture that is cropped so tightly that the border shows both."""
+    level = int(np.median(grey))
+    contrast = _contrast(grey, level)
+    is_two_tone = np.mean((contrast > 2 * _MOST_SPREAD) & (contrast < contrast.max() / 2)) < 0.1
+    is_clear = np.mean(contrast >= max(contrast.max() / 2, 32)) > 0.1
+    return Ground(level, 2 * _MOST_SPREAD) if is_two_tone and is_clear else None
+
+
+def is_mostly_bare(grey: Pixels) -> bool:
+    """Whether most of the picture has one shade, as a sheet of paper does."""
+    sample = grey[::4, ::4]
+    return bool(np.mean(_contrast(sample, int(np.median(sample))) <= 2 * _MOST_SPREAD) > 0.6)
+
+
 def _noise(spread: float | np.floating) -> int:
     return max(_FAINTEST, round(3 * float(spread)))
 

@@ -5,8 +5,7 @@ import numpy as np
 
 from sartor_core.arrays import Floats, Pixels
 from sartor_core.errors import BlankImage
-from sartor_core.form import ImageForm
-from sartor_core.imaging import masks, plain, scene
+from sartor_core.imaging import masks, plain, ruling, scene
 from sartor_core.imaging.decode import Picture
 
 cv2.setNumThreads(0)  # callers convert files in parallel, and OpenCV's pool would fight them
@@ -20,9 +19,9 @@ _FLAT = 16  # levels: a subject's shading is not amplified beyond this spread, w
 _SHARPENING = 0.4
 
 
-def frame_subject(picture: Picture, form: ImageForm) -> Pixels:
-    """The subject, light on black, scaled to the form's fill and centred."""
-    return _framed(_subject(picture, strokes=form.fill < _SOLID_FILL), form)
+def frame_subject(picture: Picture, size: tuple[int, int], fill: float) -> Pixels:
+    """The subject, light on black, centred, and scaled to span `fill` of the frame."""
+    return _framed(_subject(picture, strokes=fill < _SOLID_FILL), size, fill)
 
 
 def _subject(picture: Picture, strokes: bool) -> Floats:
@@ -30,7 +29,11 @@ def _subject(picture: Picture, strokes: bool) -> Floats:
     grey, alpha, rgb = picture.grey, picture.cutout, np.asarray(picture.image.convert("RGB"))
     if alpha is not None and not strokes and masks.border(alpha).mean() < 128:
         return _shaded(grey, masks.main_parts(masks.above(alpha, alpha.max() // 2), 0.02))
-    ground = plain.plain_ground(grey)
+    if (strokes or plain.is_mostly_bare(grey)) and (
+        bare := ruling.without_ruling(grey)
+    ) is not None:
+        grey = bare
+    ground = plain.plain_ground(grey) or (plain.commoner_tone(grey) if strokes else None)
     if strokes and ground is None:
         paper = plain.levelled(grey)
         if ground := plain.plain_ground(paper):
@@ -87,12 +90,12 @@ def _bounds(mask: Pixels) -> masks.Box:
     return masks.bounds(mask)
 
 
-def _framed(subject: Floats, form: ImageForm) -> Pixels:
+def _framed(subject: Floats, size: tuple[int, int], fill: float) -> Pixels:
     """Scale, centre, sharpen and stretch the contrast, much as Fashion-MNIST's makers did."""
-    scale = form.fill * min(form.height / subject.shape[0], form.width / subject.shape[1])
+    scale = fill * min(size[0] / subject.shape[0], size[1] / subject.shape[1])
     height, width = (max(1, round(side * scale)) for side in subject.shape)
-    top, left = (form.height - height + 1) // 2, (form.width - width + 1) // 2
-    frame = np.zeros(form.size, np.float32)
+    top, left = (size[0] - height + 1) // 2, (size[1] - width + 1) // 2
+    frame = np.zeros(size, np.float32)
     frame[top : top + height, left : left + width] = cv2.resize(
         subject, (width, height), interpolation=cv2.INTER_AREA
     )

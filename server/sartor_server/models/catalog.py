@@ -3,7 +3,7 @@
 import logging
 import time
 
-from sartor_core.errors import BadModel, SartorError
+from sartor_core.errors import BadModel, SartorError, TooLarge
 from sartor_core.files import read_at_most
 from sartor_core.limits import MAX_MODEL_BYTES
 from sartor_server.models import discovery, loading, policy
@@ -16,6 +16,8 @@ from sartor_server.telemetry import metrics
 
 log = logging.getLogger(__name__)
 
+_RETRY_AFTER = 5  # times as long as the failed attempt took
+
 
 class Catalog:
     """One thread calls `refresh`. It replaces `listing` whole, so that any other may read that."""
@@ -26,6 +28,8 @@ class Catalog:
         self._seen: dict[Slot, Source] = {}
         self._missing: set[Slot] = set()
         self._served: dict[Slot, Model] = {}
+        self._retry_at: dict[Slot, float] = {}  # refusals that were not the content's fault
+        self._is_blind = False
         self.listing = Listing(settings.default_model or handover.default_name())
 
     def start(self) -> None:
@@ -33,6 +37,8 @@ class Catalog:
         if inherited := self._handover.sources():
             self._apply(inherited)
         self.refresh()
+        if self._handover.is_replacement:  # its siblings carry on whatever is there, so it does too
+            return
         if (refused := self.listing.refused) and not self._served:
             reasons = (f"{self._seen[slot].path}: {why}" for slot, why in refused.items())
             raise BadModel(f"cannot serve {'; '.join(reasons)}")
@@ -42,29 +48,51 @@ class Catalog:
             self.listing.find()
 
     def refresh(self) -> None:
-        self._apply(discovery.find(self._settings.path))
+        sources, unreadable = discovery.find(self._settings.path)
+        is_blind = self._settings.path in unreadable
+        if is_blind and not self._is_blind:
+            log.warning("Cannot read %s; its models stay as they are", self._settings.path)
+        self._is_blind = is_blind
+        for slot, source in self._seen.items():
+            if is_blind or any(map(source.path.is_relative_to, unreadable)):
+                sources[slot] = source
+        self._apply(sources)
 
     def _apply(self, sources: dict[Slot, Source]) -> None:
         # A file that is being replaced can be absent for a moment, so it has to be missed twice.
         missing = self._seen.keys() - sources.keys()
         sources |= {slot: self._seen[slot] for slot in missing - self._missing}
         self._missing = missing
-        if sources == self._seen:
+        now = time.monotonic()
+        due = {slot for slot, moment in self._retry_at.items() if moment <= now}
+        if sources == self._seen and not due:
             return
 
+        self._retry_at = {it: at for it, at in self._retry_at.items() if it in sources.keys() - due}
         served, refused = dict(self._served), {}
         for slot, source in sorted(sources.items()):
-            if source != self._seen.get(slot):
-                try:
-                    served[slot] = self._load(slot, source, served)
-                except SartorError as error:
-                    log.warning("Refused %s version %d: %s", *slot, error)
-                    metrics.RELOADS.labels(slot.name, "refused").inc()
-                    refused[slot] = str(error)
-            elif slot in self.listing.refused:
-                refused[slot] = self.listing.refused[slot]
+            is_new, earlier = source != self._seen.get(slot), self.listing.refused.get(slot)
+            reason = self._try_loading(slot, source, served) if is_new or slot in due else earlier
+            if reason:
+                refused[slot] = reason
+            if reason and (is_new or reason != earlier):
+                log.warning("Refused %s version %d: %s", *slot, reason)
+                metrics.RELOADS.labels(slot.name, "refused").inc()
         self._seen = sources
         self._publish({it: served[it] for it in policy.still_wanted(served, sources)}, refused)
+
+    def _try_loading(self, slot: Slot, source: Source, served: dict[Slot, Model]) -> str | None:
+        """Add the model to `served`, or else give the reason."""
+        started = time.monotonic()
+        self._retry_at.pop(slot, None)
+        try:
+            served[slot] = self._load(slot, source, served)
+        except (BadModel, TooLarge) as error:
+            return str(error)
+        except SartorError as error:  # the file or the gate's data could not be read
+            self._retry_at[slot] = started + _RETRY_AFTER * (time.monotonic() - started)
+            return str(error)
+        return None
 
     def _load(self, slot: Slot, source: Source, served: dict[Slot, Model]) -> Model:
         content = read_at_most(source.path, MAX_MODEL_BYTES)

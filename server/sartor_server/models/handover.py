@@ -16,11 +16,12 @@ from sartor_server.models.discovery import Slot, Source
 class Handover:
     """Without a folder, as in a server of one process, it keeps nothing."""
 
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None, is_replacement: bool = False) -> None:
+        self.is_replacement = is_replacement
         self._folder = folder
 
     def sources(self) -> dict[Slot, Source]:
-        return discovery.find(self._folder) if self._folder else {}
+        return discovery.find(self._folder).sources if self._folder else {}
 
     def default_name(self) -> str:
         if self._folder and (self._folder / ".default").exists():

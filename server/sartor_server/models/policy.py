@@ -6,7 +6,14 @@ from functools import cached_property
 from typing import Self
 
 from sartor_core.card import Card
-from sartor_core.errors import BadModel, ModelChanged, ModelNotFound, SartorError, Unavailable
+from sartor_core.errors import (
+    BadModel,
+    MissedGate,
+    ModelChanged,
+    ModelNotFound,
+    SartorError,
+    Unavailable,
+)
 from sartor_core.text import dimensions, quoted
 from sartor_server.models.discovery import Slot
 from sartor_server.models.loading import Model
@@ -96,6 +103,6 @@ def _check_gate(model: Model, gate: Gate) -> None:
     examples, _ = examples_for(model.card, gate.data)
     accuracy = Outcomes.of(examples.labels, model.run(examples.images)).accuracy
     if accuracy < gate.min_accuracy:
-        raise BadModel(
+        raise MissedGate(
             f"its accuracy on the gate data is {accuracy:.2%}, below {gate.min_accuracy:.2%}"
         )

@@ -24,7 +24,7 @@ def publish(file: Path, folder: Path, name: str, gate: Gate | None, allow_change
         model = loading.load(Slot(name, 0), content)
         policy.check_candidate(model, None if allow_changes else _newest_card(folder, name), gate)
     except BadModel as error:
-        raise BadModel(f"cannot publish {file}: {error}") from error
+        raise type(error)(f"cannot publish {file}: {error}") from error
 
     path = _claim_next_version(folder, name) / discovery.FILE_NAME
     with replacing(path) as draft:
@@ -33,7 +33,7 @@ def publish(file: Path, folder: Path, name: str, gate: Gate | None, allow_change
 
 
 def _newest_card(folder: Path, name: str) -> Card | None:
-    for slot, source in sorted(discovery.find(folder).items(), reverse=True):
+    for slot, source in sorted(discovery.find(folder).sources.items(), reverse=True):
         if slot.name == name:
             with suppress(BadModel):  # the server is not using that one either
                 return model_file.unseal(read_at_most(source.path, MAX_MODEL_BYTES))[0]

@@ -71,10 +71,13 @@ def check_tls(settings: Settings) -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
-        if settings.tls_client_ca:
-            context.load_verify_locations(settings.tls_client_ca)
     except OSError as error:
         raise BadInput(
             f"cannot use the TLS files; they must be PEM, and {settings.tls_key} the unencrypted "
             f"key of {settings.tls_cert}: {error}"
         ) from error
+    try:
+        if settings.tls_client_ca:
+            context.load_verify_locations(settings.tls_client_ca)
+    except OSError as error:
+        raise BadInput(f"{settings.tls_client_ca} holds no PEM certificate: {error}") from error

@@ -26,8 +26,13 @@ _YOUNG_OBJECTS = 20_000  # before a collection; the default is fewer than one bu
 _LAST_ANSWERS = 1.0  # seconds that they get to leave in
 
 
-def run(settings: Settings, handover: Handover, on_ready: Callable[[], None]) -> None:
-    """Serve until SIGTERM or Ctrl-C."""
+def run(
+    settings: Settings,
+    handover: Handover,
+    on_ready: Callable[[], None],
+    beat: Callable[[], None] = lambda: None,
+) -> None:
+    """Serve until SIGTERM or Ctrl-C. `beat` is called often, for as long as calls are answered."""
     keep_freed_memory()
     _let_threads_finish_their_turn()
     listening.check_tls(settings)
@@ -35,14 +40,15 @@ def run(settings: Settings, handover: Handover, on_ready: Callable[[], None]) ->
     catalog.start()
 
     async def serve() -> None:
-        await Server(settings, catalog).serve(on_ready)
+        await Server(settings, catalog, beat).serve(on_ready)
 
     # Unlike `asyncio.run`, this does not wait for connections that have outlived the grace.
     _new_loop().run_until_complete(serve())
 
 
 class Server:
-    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+    def __init__(self, settings: Settings, catalog: Catalog, beat: Callable[[], None]) -> None:
+        self._beat = beat
         self._settings = settings
         self._catalog = catalog
         self._engine = Engine(settings, catalog, usable_cpus() // settings.workers)
@@ -56,6 +62,7 @@ class Server:
             await port.start()
         gc.freeze()  # later collections need not walk the imported modules
         gc.set_threshold(_YOUNG_OBJECTS)
+        self._beat()
         on_ready()
 
         chores = [
@@ -76,6 +83,7 @@ class Server:
             self._engine.flush_metrics()  # they are the last to hold on to a withdrawn model
 
     async def _sweep(self) -> None:
+        self._beat()
         self._engine.sweep()
         for port in self._ports:
             if not self._engine.is_stopping:
@@ -97,6 +105,8 @@ class Server:
             await asyncio.wait([closing], timeout=_SWEEP)
             now = time.monotonic()
             busy_at = now if self._engine.is_busy else busy_at
+        if self._engine.is_busy:
+            log.warning("Work is being dropped, since --grace has run out")
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

@@ -42,7 +42,7 @@ DRIFT = Gauge(
     "sartor_input_drift",
     "How far recent input is from the training data, in standard deviations.",
     ["model"],
-    multiprocess_mode="livemax",
+    multiprocess_mode="livemostrecent",  # an idle worker's value is out of date
 )
 
 

@@ -22,6 +22,9 @@ class Model(ABC):
     # Threads gain nothing on small steps, and on a busy machine waiting for each other makes
     # them fifty times slower.
     threaded: ClassVar[bool] = False
+    # With fewer images to hold out, calibration is by cross-validation, which trains `folds` times.
+    least_held_out: ClassVar[int] = 100
+    folds: ClassVar[int] = 5
 
     def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
         _, self.height, self.width = training.images.shape

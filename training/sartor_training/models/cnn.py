@@ -14,7 +14,7 @@ from sartor_core.limits import MIB
 from sartor_training.augment import Dice, resampled, shifted
 from sartor_training.convnet import ConvNet
 from sartor_training.convnet_graphs import float_graph, int8_graph
-from sartor_training.devices import device_named, has_fast_bf16
+from sartor_training.devices import device_named, has_fast_bf16, memory_format_for
 from sartor_training.export import Candidate
 from sartor_training.models.base import Model
 from sartor_training.muon import Muon
@@ -36,6 +36,7 @@ class CNN(Model):
     default_recipe = Recipe(epochs=12, lr=0.04, batch_size=192, weight_decay=0.06)
     sampler = HardFirst
     threaded = True
+    least_held_out, folds = 10, 2  # each fold takes as long as the fit itself
 
     def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
         super().__init__(training, classes, recipe)
@@ -43,7 +44,7 @@ class CNN(Model):
         self.device = device_named(recipe.device)
         self.bf16 = has_fast_bf16(self.device)
         self.network = ConvNet((self.height, self.width), classes, recipe.width, self.generator)
-        self.network.to(self.device)
+        self.network.to(self.device, memory_format=memory_format_for(self.device))  # type: ignore[call-overload]
         self.muon = Muon(self.network.kernels(), recipe.momentum, recipe.weight_decay)
         self.adam = torch.optim.AdamW(self.network.other_parameters(), betas=(0.9, 0.99))
         self.sample = torch.tensor(training.images[:: ceil(len(training) / _RANGE_SAMPLE)])

@@ -37,7 +37,9 @@ class Templates(Model):
 
         # Squared distances: the usual one between neighbouring templates, and the largest at
         # which an image still counts as familiar.
-        self.gaps = (self.templates[:, None] - self.templates).square().sum(dim=2)
+        self.gaps = torch.stack(
+            [(self.templates - it).square().sum(dim=1) for it in self.templates]
+        )
         neighbours = self.gaps.masked_fill(self.gaps == 0, _NEVER).amin(dim=1)
         self.spacing = float(neighbours.median())
         nearest = self.raw_predictions(images[:: max(1, len(images) // 5000)]).amin(dim=1)

@@ -47,7 +47,7 @@ def loads(text: bytes) -> tuple[Any, dict[str, bytes]]:
 
 def pixels(array: bytes | None, shape: Sequence[int]) -> bytes:
     """A flat or nested array's numbers."""
-    if not array:
+    if not array or b"e" in array:  # true and false would pass as 1 and 0
         raise _not_pixels()
     if array.find(b"[", 1) > 0 or array.find(b"]") < len(array) - 1:
         outline = array.translate(None, b"0123456789 \t\r\n")
@@ -61,7 +61,8 @@ def pixels(array: bytes | None, shape: Sequence[int]) -> bytes:
         end = array.find(b",", start + _SLICE)
         end = end if end > 0 else last
         try:
-            slices.append(bytes(orjson.loads(b"[%b]" % array[start:end])))
+            # After leading spaces orjson expects few values, and fails if there are many.
+            slices.append(bytes(orjson.loads(b"[%b]" % array[start:end].lstrip())))
         except (ValueError, TypeError):
             raise _not_pixels() from None
         start = end + 1

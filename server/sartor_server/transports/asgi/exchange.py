@@ -1,6 +1,8 @@
 """One ASGI request's body in and body out, with the caller's progress told to admission."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -50,6 +52,12 @@ class Exchange:
         end, last = min(end, size), memoryview(chunk)
         space[at:end] = last[: end - at]
         return space[:end], last[end - at :]
+
+    async def discard_body(self, seconds: float) -> None:
+        with suppress(TimeoutError, Cancelled):
+            async with asyncio.timeout(seconds):
+                while self.has_more:
+                    self.chunk_in(await self.receive())
 
     async def send_body(
         self, call: Call, start: Event, body: bytes, piece: int, is_last: bool

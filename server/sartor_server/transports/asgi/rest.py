@@ -18,6 +18,7 @@ from sartor_server.transports.asgi.routing import Match, Router
 from sartor_server.transports.asgi.site_guard import SiteGuard
 
 _SENT_WHOLE = 128 * 1024  # bytes
+_LINGER = 5.0  # seconds. Some HTTP/2 clients hang if their upload is cut off by the answer.
 _PIECE = 8 * 1024  # h2corn queues 32 pieces for an HTTP/1.1 caller, whatever their size
 
 
@@ -34,6 +35,8 @@ class Rest:
         failure = await engine.serve(call, self._run, (match, exchange))
         if failure and not exchange.has_started:
             response = _error_response(failure, match)
+            if scope["http_version"] == "2" and not call.interruption:
+                await exchange.discard_body(_LINGER)
             is_too_large = response.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
             await send(_start(response, is_too_large or call.interruption or engine.is_stopping))
             await send({"type": "http.response.body", "body": response.body})

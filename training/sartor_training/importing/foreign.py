@@ -1,17 +1,20 @@
 """Reads someone else's ONNX classifier and finds its image input and its scores."""
 
+import hashlib
 import math
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from onnx import TensorProto, helper, version_converter
+from onnx import inliner, version_converter
 
 from sartor_core.errors import BadInput, BadModel
+from sartor_core.model_file import STANDARD_DOMAINS
 from sartor_core.text import quoted
 from sartor_training.graph import OPSET
+from sartor_training.importing import outputs
 
-_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
+_NEWEST_OPSET = 21  # that every supported onnxruntime runs
 
 
 @dataclass(frozen=True)
@@ -20,27 +23,26 @@ class Foreign:
     size: tuple[int, int]
     image_shape: list[int]  # its input, without the batch axis
     batched: bool  # whether it claims to take any number of images
-    classes: list[str] | None  # where the file names them
+    labeller: onnx.ModelProto | None  # the same model with its label as the output, if it has one
+    declared: list[str] | None  # its classes, where the file lists them
+    digest: str
 
     @property
     def input(self) -> onnx.ValueInfoProto:
         return self.model.graph.input[0]
 
-    @property
-    def output(self) -> onnx.ValueInfoProto:
-        return self.model.graph.output[0]
 
-
-def read(path: Path, size: tuple[int, int] | None) -> Foreign:
+def read(path: Path, size: tuple[int, int] | None, scores_name: str | None) -> Foreign:
     try:
         model = onnx.load(path, format="protobuf")  # with any weights in files beside it
-        classes = _class_names(model.graph)
-        _refuse_bare_svm(model.graph)
+        digest = hashlib.sha256(model.SerializeToString()).hexdigest()
         _keep_one_input(model.graph)
-        _keep_scores(model.graph)
         model.ir_version = max(model.ir_version, 4)  # earlier ones list weights as inputs
-        if any(entry.domain == "" and entry.version < OPSET for entry in model.opset_import):
-            model = version_converter.convert_version(model, OPSET)
+        declared, label = outputs.declared_classes(model.graph), outputs.label_of(model.graph)
+        scores = outputs.scores_of(model.graph, scores_name)
+        labeller = _runnable(outputs.with_one_output(model, label)) if label else None
+        outputs.follow_svm_votes(model.graph)
+        model = _runnable(outputs.with_one_output(model, scores))
     except BadModel as error:
         raise BadModel(f"cannot import {path}: {error}") from error
     except Exception as error:  # onnx raises many unrelated types
@@ -50,24 +52,44 @@ def read(path: Path, size: tuple[int, int] | None) -> Foreign:
     size, image_shape = _layout([max(length, 0) for length in shape[1:]], size)
     if shape[0] > 1:
         raise BadModel(f"its batch size is fixed at {shape[0]}; export it with 1 or a free size")
-    return Foreign(model, size, image_shape, shape[0] < 1, classes)
+    return Foreign(model, size, image_shape, shape[0] < 1, labeller, declared, digest)
 
 
-def _class_names(graph: onnx.GraphProto) -> list[str] | None:
-    """scikit-learn's exports list the class that each column stands for."""
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.name.startswith("classlabels_"):
-            return [name.decode() for name in attribute.strings] or list(map(str, attribute.ints))
-    return None
+def weight_files(path: Path) -> list[Path]:
+    """The files beside it in which a model keeps its weights."""
+    try:
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    except Exception:  # `read` reports it
+        return []
+    entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
+    return list({path.parent / entry.value for entry in entries if entry.key == "location"})
 
 
-def _refuse_bare_svm(graph: onnx.GraphProto) -> None:
-    """Its scores are margins between pairs of classes, and the largest need not be its label."""
-    for node in graph.node:
-        if node.op_type == "SVMClassifier" and not any(
-            it.name == "prob_a" for it in node.attribute
-        ):
-            raise BadModel("this SVM has no probabilities; fit it with probability=True")
+def _runnable(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model in standard operators, of a version that the server runs."""
+    if model.functions:
+        model = inliner.inline_local_functions(model)
+    if private := {
+        it.op_type for it in model.graph.node if it.domain.encode() not in STANDARD_DOMAINS
+    }:
+        raise BadModel(
+            f"it uses operators outside the ONNX standard, {quoted(sorted(private))}, which the "
+            "server does not run. Export it without onnxruntime's optimisations and, if it is "
+            "quantised, with quant_format=QuantFormat.QDQ"
+        )
+    standard = [it for it in model.opset_import if it.domain.encode() in STANDARD_DOMAINS]
+    del model.opset_import[:]
+    model.opset_import.extend(standard)
+    version = next((it.version for it in standard if it.domain in ("", "ai.onnx")), OPSET)
+    if version == (wanted := min(max(version, OPSET), _NEWEST_OPSET)):
+        return model
+    try:
+        return version_converter.convert_version(model, wanted)
+    except Exception as error:
+        raise BadModel(
+            f"its opset {version} cannot be converted to {wanted}; export it with opset "
+            f"{OPSET} to {_NEWEST_OPSET}. onnx says: {str(error).rpartition('failed: ')[2]}"
+        ) from error
 
 
 def _keep_one_input(graph: onnx.GraphProto) -> None:
@@ -77,20 +99,6 @@ def _keep_one_input(graph: onnx.GraphProto) -> None:
         raise BadModel(f"expected one input, but it has {[entry.name for entry in inputs]}")
     del graph.input[:]
     graph.input.extend(inputs)
-
-
-def _keep_scores(graph: onnx.GraphProto) -> None:
-    """Drop every other output, such as scikit-learn's label, and undo its list of dictionaries."""
-    zipped = [node for node in graph.node if node.op_type == "ZipMap"]
-    scores = [entry for entry in graph.output if entry.type.tensor_type.elem_type in _FLOATS]
-    for node in zipped:
-        scores.append(helper.make_tensor_value_info(node.input[0], TensorProto.FLOAT, [None, None]))
-        graph.node.remove(node)
-    if len(scores) != 1:
-        names = [entry.name for entry in graph.output]
-        raise BadModel(f"expected one output of class scores among {quoted(names)}")
-    del graph.output[:]
-    graph.output.extend(scores)
 
 
 def _layout(shape: list[int], size: tuple[int, int] | None) -> tuple[tuple[int, int], list[int]]:

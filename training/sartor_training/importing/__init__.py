@@ -1,0 +1,1 @@
+"""Turns someone else's ONNX classifier into a Sartor model. It needs onnx, but not torch."""

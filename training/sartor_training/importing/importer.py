@@ -1,0 +1,108 @@
+"""One import: read, wrap, name the classes, verify, calibrate, write."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from sartor_core.arrays import Floats, Pixels
+from sartor_core.card import Card, Provenance
+from sartor_core.drift import input_statistics
+from sartor_core.errors import BadInput, BadModel
+from sartor_core.form import ImageForm, Placement
+from sartor_core.terminal import say
+from sartor_core.text import quoted, shortened
+from sartor_training import export
+from sartor_training.file_check import with_working_form
+from sartor_training.importing import outputs, verifying, wrapping
+from sartor_training.importing.choices import Choices
+from sartor_training.importing.digits import MNIST_FILL, reads_digits
+from sartor_training.importing.foreign import Foreign
+
+_SPAN_LEEWAY, _MOST_SHIFT = 0.12, 0.08  # of the frame, where no data set shows how subjects vary
+
+
+def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
+    images = wrapping.trial_images(original.size)
+    scores = wrapping.run(wrapping.wrap(original, choices, one_by_one=True), images)
+    if (count := scores.shape[1]) < 2:
+        raise BadModel("it returns one score per image; expected one for each class")
+    output = choices.output or wrapping.kind_of(scores)
+    if output == "probabilities" and not ((scores >= 0).all() and scores.sum(axis=1).all()):
+        raise BadInput("--output probabilities does not fit: the scores are negative or all zero")
+    one_by_one = not (
+        original.batched and wrapping.batches_safely(original, choices, images, scores)
+    )
+    graph = wrapping.wrap(original, choices, one_by_one, output, count)
+
+    numbered = [str(number) for number in range(count)]
+    own = _own_classes(original, choices, images, scores) or numbered
+    labels = _checked_labels(choices.labels or own, own, is_own_named=own != numbered)
+    scaling = {"input_max": choices.input_max, "mean": choices.mean, "std": choices.std}
+    recipe = {**scaling, "output": output, "source_sha256": original.digest}
+    card = Card("imported", labels, *original.size, ImageForm(*original.size), recipe=recipe)
+    card = replace(card, form=_assumed_form(card, graph, choices))
+
+    if choices.data:
+        if choices.labels and own != numbered and all(map(str.isdecimal, own)):
+            card = replace(
+                card, data=Provenance("", False, "", labels, numbers=list(map(int, own)))
+            )
+        is_named = bool(choices.labels) or own != numbered
+        unscaled = wrapping.wrap(original, choices, one_by_one)
+        trial = verifying.best_trial(card, unscaled, choices.data, choices, is_named)
+        temperature, answers = verifying.calibrated(trial)
+        graph = wrapping.wrap(original, choices, one_by_one, output, count, temperature)
+        images = trial.card.resized(trial.test.images)
+        card = replace(
+            trial.card,
+            recipe=recipe | {"temperature": round(temperature, 5)},
+            metrics=export.measure(trial.test, answers),
+            input_statistics=input_statistics(images),
+        )
+        for note in trial.notes:
+            say(note)
+        if not (choices.fill or choices.framing):
+            card = with_working_form(card, graph, trial.test)
+    say(f"Classes: {shortened(', '.join(card.labels), 300)}")
+    export.write(out, graph, card, images)
+    return card
+
+
+def _own_classes(
+    original: Foreign, choices: Choices, images: Pixels, scores: Floats
+) -> list[str] | None:
+    """The names under which the best scores agree with the model's own label output."""
+    count, best = scores.shape[1], scores.argmax(axis=1).tolist()
+    if not original.labeller:
+        return original.declared if len(original.declared or []) == count else None
+    said = list(map(str, wrapping.own_labels(original, choices, images)))
+    candidates = [original.declared or [], *outputs.lists_of_names(original.labeller.graph)]
+    if said[0].lstrip("-").isdecimal():  # as from ArgMax + 1
+        candidates.append([str(int(said[0]) - best[0] + at) for at in range(count)])
+    ties = scores >= scores.max(axis=1, keepdims=True) - 1e-6
+    for names in (it for it in candidates if len(set(it)) == len(it) == count):
+        if all(it in names and tied[names.index(it)] for it, tied in zip(said, ties, strict=True)):
+            return names
+    raise BadModel(
+        f"its output {quoted(original.labeller.graph.output[0].name)} is not the class with the "
+        "highest score, so our labels would differ from its own. Export it with the scores alone"
+    )
+
+
+def _checked_labels(labels: list[str], own: list[str], is_own_named: bool) -> list[str]:
+    if not len(set(labels)) == len(labels) == len(own):
+        raise BadInput(f"the model has {len(own)} classes; --labels needs as many different names")
+    if is_own_named and labels != own and set(labels) == set(own):
+        raise BadInput(f"--labels contradicts the file, whose classes are {quoted(own, 300)}")
+    return labels
+
+
+def _assumed_form(card: Card, graph: bytes, choices: Choices) -> ImageForm:
+    """Light on dark, as the flags say or else as the model's answers suggest."""
+    form = replace(card.form, transposed=bool(choices.transposed))
+    fill = choices.fill or (MNIST_FILL if reads_digits(replace(card, form=form), graph) else None)
+    if fill:
+        placement = Placement(
+            round(fill - _SPAN_LEEWAY, 3), round(fill + _SPAN_LEEWAY, 3), _MOST_SHIFT
+        )
+        form = replace(form, fill=fill, placement=placement)
+    return replace(form, framing=choices.framing or form.framing)
