@@ -69,7 +69,7 @@ def _erase_across(ink: Pixels, level: int, faintest: int, thickest: int) -> Pixe
     depths = cv2.boxFilter(thin, cv2.CV_16U, (1, 2 * thickest + 1), normalize=False)
     thickness = int(np.median(depths[centres > 0]))
     band, end = masks.grown(centres, thickness + 1), max(1, width // 16)
-    along = (thin & band).any(axis=0)
+    along = (thin & band).max(axis=0)
     if not (0 < thickness <= thickest + 1 and along[:end].any() and along[-end:].any()):
         return None
     return np.where(band, _opened(ink, level, 2 * (thickness // 2) + 3), ink)
