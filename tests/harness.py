@@ -1,5 +1,6 @@
 """Runs the real command and real servers."""
 
+import contextlib
 import io
 import json
 import os
@@ -143,9 +144,12 @@ class Server:
         return [it.reason for it in self.stub.ListModels(pb.ListModelsRequest()).refused]
 
     def workers(self):
-        children = psutil.Process(self.process.pid).children()
-        alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-        return [child for child in alive if "spawn_main" in " ".join(child.cmdline())]
+        workers = []
+        for child in psutil.Process(self.process.pid).children():
+            with contextlib.suppress(psutil.NoSuchProcess):  # a zombie counts as gone
+                if "spawn_main" in " ".join(child.cmdline()):
+                    workers.append(child)
+        return workers
 
     def megabytes(self):
         return psutil.Process(self.process.pid).memory_info().rss / 1e6
