@@ -16,7 +16,7 @@ def ensure(*kinds: str) -> None:
 
 def _train_cnn() -> None:
     """The served file, and the plain float export of the very same network."""
-    from sartor_training import export, splits, training
+    from sartor_training import splits, training
 
     data = splits.prepare("fashion-mnist", "fashion-mnist")
     recipe = training.recipe_for("cnn", "fast", len(data.training))
@@ -24,7 +24,7 @@ def _train_cnn() -> None:
     plain = run.model.float_graph(run.card.recipe["temperature"]).SerializeToString()
     (WORK / "cnn-float").mkdir(exist_ok=True)
     (WORK / "cnn-float/model.onnx").write_bytes(plain)
-    served, exact = run.card.metrics, export.measure(plain, data.test)
+    served, exact = run.card.metrics, writing.measure(plain, data.test)
     print(f"Fitted in {run.seconds:.0f} s. As served: {served}. As float: {exact}")
 
 

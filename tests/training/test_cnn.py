@@ -11,11 +11,11 @@ from sartor_core.datasets import Examples
 from sartor_core.errors import BadInput
 from sartor_core.runtime import Session
 from sartor_training import splits, training
-from sartor_training.fitting import fit, logits_of
+from sartor_training.fitting.loop import fit, logits_of
+from sartor_training.fitting.muon import orthogonalised
+from sartor_training.fitting.photo_augmentation import snapshots
+from sartor_training.fitting.sampling import HardFirst
 from sartor_training.models.cnn import CNN
-from sartor_training.muon import orthogonalised
-from sartor_training.sampling import HardFirst
-from sartor_training.snapshots import snapshots
 
 
 def fitted(examples: Examples, classes: int, **settings: Any) -> CNN:

@@ -6,12 +6,13 @@ import torch
 from torch.nn import functional
 
 from sartor_core import datasets
-from sartor_training import fitting, training
-from sartor_training.calibration import best_temperature
-from sartor_training.features import Features
+from sartor_training import training
+from sartor_training.fitting import loop
+from sartor_training.fitting.calibration import best_temperature
+from sartor_training.fitting.recipe import Recipe
+from sartor_training.fitting.sgd import SGD
+from sartor_training.models.features import Features
 from sartor_training.models.softmax import cross_entropy, softmax
-from sartor_training.recipe import Recipe
-from sartor_training.sgd import SGD
 
 GLYPHS = datasets.load("glyphs", "train")
 
@@ -52,7 +53,7 @@ def test_sgd_matches_torch():
 @pytest.mark.parametrize(("classes", "units"), [(2, 1), (10, 10)])
 def test_the_logistic_gradient_matches_autograd(classes, units):
     model = new_model("logistic", GLYPHS[:classes], classes)
-    images, y = fitting.tensors(GLYPHS[:classes])
+    images, y = loop.tensors(GLYPHS[:classes])
     _, loss, gradients = model.gradients(model.inputs(images), y)
     W, b = model.W.clone().requires_grad_(), model.b.clone().requires_grad_()
     targets = torch.eye(classes)[y][:, -units:]
@@ -66,8 +67,8 @@ def test_the_logistic_gradient_matches_autograd(classes, units):
 @pytest.mark.parametrize("target", ["one-hot", "index"])
 def test_least_squares_reaches_the_closed_form(features, target):
     model = new_model("linear", features=features, target=target)
-    list(fitting.fit(model, GLYPHS, GLYPHS[:0]))
-    images, _ = fitting.tensors(GLYPHS)
+    list(loop.fit(model, GLYPHS, GLYPHS[:0]))
+    images, _ = loop.tensors(GLYPHS)
     X = np.hstack([model.features(images).double().numpy(), np.ones((10, 1))])
     T = np.eye(10) if target == "one-hot" else np.arange(10.0)[:, None]
     closed_form = X @ np.linalg.lstsq(X, T, rcond=1e-6)[0]

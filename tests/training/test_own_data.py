@@ -200,7 +200,7 @@ def test_templates_of_many_classes_take_little_memory():
 
 
 def test_apples_gpu_does_not_get_channels_last():
-    from sartor_training.devices import memory_format_for
+    from sartor_training.fitting.devices import memory_format_for
 
     assert memory_format_for(torch.device("mps")) == torch.contiguous_format
     assert memory_format_for(torch.device("cpu")) == torch.channels_last

@@ -11,7 +11,8 @@ from PIL import Image
 
 from sartor_core import datasets, model_file
 from sartor_core.runtime import Session
-from sartor_training import fitting, splits, training
+from sartor_training import splits, training
+from sartor_training.fitting import loop
 from tests.harness import program, sartor, sartor_json
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -65,7 +66,7 @@ def test_the_integer_graph_follows_the_float_model_and_is_calibrated(fashion, tm
     data = splits.prepare("fashion-mnist", "fashion-mnist")
     recipe = training.recipe_for("softmax", "fast", len(data.training))
     run = training.train("softmax", recipe, data, tmp_path / "model.onnx")
-    logits = fitting.logits_of(run.model, fashion.images) / run.card.recipe["temperature"]
+    logits = loop.logits_of(run.model, fashion.images) / run.card.recipe["temperature"]
     floats, session = logits.softmax(dim=1).numpy(), Session(run.graph)
     served = session.run(fashion.images)
     assert b"MatMulInteger" in run.graph

@@ -15,13 +15,13 @@ from sartor_core.cpus import usable_cpus
 from sartor_core.drift import input_statistics
 from sartor_core.runtime import Session
 from sartor_core.terminal import say
-from sartor_training import export
-from sartor_training.calibration import best_temperature, folds
-from sartor_training.file_check import with_working_form
-from sartor_training.fitting import Epoch, fit, logits_of, tensors
+from sartor_training.export import writing
+from sartor_training.export.file_check import with_working_form
+from sartor_training.fitting.calibration import best_temperature, folds
+from sartor_training.fitting.loop import Epoch, fit, logits_of, tensors
+from sartor_training.fitting.recipe import Recipe
 from sartor_training.models.base import Model
 from sartor_training.models.softmax import softmax
-from sartor_training.recipe import Recipe
 from sartor_training.splits import Splits
 
 _TORCH_THREADS = torch.get_num_threads()
@@ -71,7 +71,7 @@ def train(kind: str, recipe: Recipe, data: Splits, path: Path) -> Run:
     temperature = _temperature(model, data)
     sample = (data.held_out if len(data.held_out) else data.training).images
     expected = softmax(logits_of(model, sample) / temperature).numpy()
-    graph = export.first_faithful(model.candidates(temperature), sample, expected)
+    graph = writing.first_faithful(model.candidates(temperature), sample, expected)
 
     card = Card(
         model=kind,
@@ -81,12 +81,12 @@ def train(kind: str, recipe: Recipe, data: Splits, path: Path) -> Run:
         form=data.form,
         data=data.provenance,
         recipe=asdict(recipe) | {"temperature": round(temperature, 5)},
-        metrics=export.measure(data.test, Session(graph).run(data.test.images))
+        metrics=writing.measure(data.test, Session(graph).run(data.test.images))
         | {"parameters": model.parameter_count()},
         input_statistics=input_statistics(data.training.images),
     )
     card = with_working_form(card, graph, data.originals)
-    export.write(path, graph, card, sample)
+    writing.write(path, graph, card, sample)
     return Run(model, card, graph, epochs, seconds)
 
 

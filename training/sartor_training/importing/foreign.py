@@ -11,7 +11,7 @@ from onnx import inliner, version_converter
 from sartor_core.errors import BadInput, BadModel
 from sartor_core.model_file import STANDARD_DOMAINS
 from sartor_core.text import quoted
-from sartor_training.graph import OPSET
+from sartor_training.export.graph import OPSET
 from sartor_training.importing import outputs
 
 _NEWEST_OPSET = 21  # that every supported onnxruntime runs

@@ -10,8 +10,8 @@ from sartor_core.errors import BadInput, BadModel
 from sartor_core.form import ImageForm, Placement
 from sartor_core.terminal import say
 from sartor_core.text import quoted, shortened
-from sartor_training import export
-from sartor_training.file_check import with_working_form
+from sartor_training.export import writing
+from sartor_training.export.file_check import with_working_form
 from sartor_training.importing import outputs, verifying, wrapping
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.digits import MNIST_FILL, reads_digits
@@ -55,7 +55,7 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
         card = replace(
             trial.card,
             recipe=recipe | {"temperature": round(temperature, 5)},
-            metrics=export.measure(trial.test, answers),
+            metrics=writing.measure(trial.test, answers),
             input_statistics=input_statistics(images),
         )
         for note in trial.notes:
@@ -63,7 +63,7 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
         if not (choices.fill or choices.framing):
             card = with_working_form(card, graph, trial.test)
     say(f"Classes: {shortened(', '.join(card.labels), 300)}")
-    export.write(out, graph, card, images)
+    writing.write(out, graph, card, images)
     return card
 
 

@@ -9,7 +9,7 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from sartor_core.errors import BadModel
 from sartor_core.text import quoted
-from sartor_training.graph import Graph
+from sartor_training.export.graph import Graph
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _LABELS = (TensorProto.INT64, TensorProto.INT32, TensorProto.STRING)

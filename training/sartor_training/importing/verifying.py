@@ -17,7 +17,7 @@ from sartor_core.imaging.describe import describe
 from sartor_core.metrics import Outcomes
 from sartor_core.runtime import Session
 from sartor_core.text import shortened
-from sartor_training import calibration
+from sartor_training.fitting import calibration
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.wrapping import SMALLEST_PROBABILITY
 

@@ -10,7 +10,7 @@ from onnx import compose, helper
 from sartor_core.arrays import Floats, Pixels
 from sartor_core.errors import BadInput, BadModel
 from sartor_core.runtime import Session
-from sartor_training.graph import IMAGES, Graph
+from sartor_training.export.graph import IMAGES, Graph
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.foreign import Foreign
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from sartor_core.datasets import Examples
-from sartor_training.export import Candidate
-from sartor_training.graph import Graph
-from sartor_training.recipe import Recipe
-from sartor_training.sampling import Shuffled
+from sartor_training.export.graph import Graph
+from sartor_training.export.writing import Candidate
+from sartor_training.fitting.recipe import Recipe
+from sartor_training.fitting.sampling import Shuffled
 
 
 class Model(ABC):

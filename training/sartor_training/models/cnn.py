@@ -11,16 +11,16 @@ from torch.nn import functional
 from sartor_core.allocator import keep_freed_memory
 from sartor_core.datasets import Examples
 from sartor_core.limits import MIB
-from sartor_training.augment import Dice, resampled, shifted
-from sartor_training.convnet import ConvNet
-from sartor_training.convnet_graphs import float_graph, int8_graph
-from sartor_training.devices import device_named, has_fast_bf16, memory_format_for
-from sartor_training.export import Candidate
+from sartor_training.export.convnet_graphs import float_graph, int8_graph
+from sartor_training.export.writing import Candidate
+from sartor_training.fitting.augment import Dice, resampled, shifted
+from sartor_training.fitting.devices import device_named, has_fast_bf16, memory_format_for
+from sartor_training.fitting.muon import Muon
+from sartor_training.fitting.photo_augmentation import snapshots
+from sartor_training.fitting.recipe import Recipe
+from sartor_training.fitting.sampling import HardFirst
 from sartor_training.models.base import Model
-from sartor_training.muon import Muon
-from sartor_training.recipe import Recipe
-from sartor_training.sampling import HardFirst
-from sartor_training.snapshots import snapshots
+from sartor_training.models.convnet import ConvNet
 
 _LABEL_SMOOTHING = 0.1
 _WARM_UP, _COOL_DOWN = 0.02, 0.7  # shares of the run

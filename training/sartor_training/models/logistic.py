@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from sartor_training.fitting.recipe import Recipe
 from sartor_training.models.regression import Regression
-from sartor_training.recipe import Recipe
 
 
 def sigmoid(z: Tensor) -> Tensor:

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from sartor_core.datasets import Examples
-from sartor_training import narrow
-from sartor_training.export import Candidate
-from sartor_training.features import Features
-from sartor_training.graph import IMAGES
+from sartor_training.export import narrow
+from sartor_training.export.graph import IMAGES
+from sartor_training.export.writing import Candidate
+from sartor_training.fitting.recipe import Recipe
+from sartor_training.fitting.sgd import SGD
 from sartor_training.models.base import Model
-from sartor_training.recipe import Recipe
-from sartor_training.sgd import SGD
+from sartor_training.models.features import Features
 
 _TOTAL_VARIANCE = 64  # about that of Fashion-MNIST's pixels, so that one lr suits all features
 _INTEGERS_PAY_FROM = 100  # pixels

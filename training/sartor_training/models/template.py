@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from sartor_core.datasets import Examples
-from sartor_training.export import Candidate
-from sartor_training.features import Features
+from sartor_training.export.writing import Candidate
+from sartor_training.fitting.recipe import Recipe
 from sartor_training.models.base import Model
+from sartor_training.models.features import Features
 from sartor_training.models.softmax import cross_entropy
-from sartor_training.recipe import Recipe
 
 _FADE = 8  # how sharply confidence falls beyond the reach of the training images
 _MOST_FADED = 1e4  # any flatter, and float32 could no longer tell which class is nearest

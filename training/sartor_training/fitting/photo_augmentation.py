@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sartor_core.datasets import Examples
-from sartor_training.augment import Dice, brightest, coordinates, sample, sharpened
+from sartor_training.fitting.augment import Dice, brightest, coordinates, sample, sharpened
 
 _KINDS = {
     "shoe": ["Sandal", "Sneaker", "Ankle boot"],

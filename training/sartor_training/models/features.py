@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sartor_training.graph import IMAGES, Graph
+from sartor_training.export.graph import IMAGES, Graph
 
 
 class Features:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from sartor_training.recipe import Recipe
+from sartor_training.fitting.recipe import Recipe
 
 
 class SGD:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 from torch import Tensor
 
-from sartor_training.convnet import Block, ConvNet
-from sartor_training.graph import IMAGES, Graph
+from sartor_training.export.graph import IMAGES, Graph
+from sartor_training.models.convnet import Block, ConvNet
 
 # Without VNNI, x86 adds pairs of uint8 × int8 products in 16 bits, which 8-bit weights overflow.
 _SEVEN_BITS = 63

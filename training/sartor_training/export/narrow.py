@@ -7,7 +7,7 @@ left correct the rounding where it matters most.
 
 import numpy as np
 
-from sartor_training.graph import SEVEN_BITS
+from sartor_training.export.graph import SEVEN_BITS
 
 Matrix = np.ndarray
 

@@ -1,0 +1,1 @@
+"""How a fitted model becomes a checked ONNX file."""

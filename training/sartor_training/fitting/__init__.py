@@ -1,0 +1,1 @@
+"""How a model learns: the loop, its settings, optimisers, augmentation and calibration."""
