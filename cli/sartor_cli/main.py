@@ -12,9 +12,10 @@ from sartor_core.text import printable
 
 _COMMANDS = {
     "demo": "sartor_cli.demo:demo",
-    "train": "sartor_training.commands:train",
-    "import": "sartor_training.commands:import_",
-    "show": "sartor_training.commands:show",
+    "train": "sartor_training.commands.train:train",
+    "import": "sartor_training.commands.importing:import_",
+    "show": "sartor_training.commands.show:show",
+    "audit": "sartor_training.commands.audit:audit",
     "serve": "sartor_server.commands:serve",
     "publish": "sartor_server.commands:publish",
     "models": "sartor_client.commands.models:models",
@@ -58,7 +59,7 @@ class LazyGroup(click.Group):
 )
 @click.version_option(package_name="sartor")
 def sartor() -> None:
-    """Train a small image classifier, serve it over gRPC and prove its accuracy."""
+    """Train an image classifier, serve it over gRPC and prove its accuracy."""
 
 
 def main() -> None:

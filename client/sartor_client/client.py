@@ -53,14 +53,14 @@ class Client:
         self._defaults = Ask(model, 0, "", False, min(timeout, _FOR_EVER))
 
     def classify(self, image: Image, **options: Unpack[Options]) -> Prediction:
-        """Label one image: a uint8 [H, W] array, a path, bytes, an open file or a PIL image."""
+        """Label one image: a path, bytes, an open file, a PIL image or an array of raw pixels."""
         outcome = self._merger.classify(*merging.prepare(image, self._ask(options)))
         if isinstance(outcome, BadInput):
             raise outcome
         return outcome
 
     def classify_batch(self, images: Images, **options: Unpack[Options]) -> Predictions:
-        """Label any number of images with one and the same model: a uint8 [N, H, W] array or a
+        """Label any number of images with one and the same model: an array of raw pixels or a
         list of images. A `timeout` given here covers the whole call."""
         return self._classify_batch(images, options, Future())
 

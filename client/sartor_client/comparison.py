@@ -69,7 +69,9 @@ def _narrowed(side: Evaluation, other: Evaluation) -> Evaluation:
         return side
     if not kept.any():
         raise BadInput("no image was held out from both models; compare them on other data")
-    return replace(side, examples=ours[kept], outcomes=side.outcomes[kept])
+    return replace(
+        side, examples=ours[kept], outcomes=side.outcomes[kept], unfamiliar=side.unfamiliar[kept]
+    )
 
 
 def _check_same_images(a: Evaluation, b: Evaluation) -> None:

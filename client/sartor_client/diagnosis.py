@@ -9,18 +9,20 @@ from sartor_client.results import ModelInfo
 from sartor_core.arrays import Pixels
 from sartor_core.card import Card
 from sartor_core.datasets import Examples
+from sartor_core.form import is_photo
 from sartor_core.metrics import Outcomes, wilson_interval
 from sartor_core.text import shortened
 
 _FAR_BELOW = 0.1
-_SAMPLE = 1000
+_SAMPLE, _SAMPLE_OF_PHOTOS = 1000, 30
 _REPAIRS: dict[str, Callable[[Pixels], Pixels]] = {
     "inverted": lambda images: 255 - images,
-    "transposed": lambda images: images.transpose(0, 2, 1),
+    "transposed": lambda images: images.swapaxes(1, 2),
     "mirrored": lambda images: images[:, :, ::-1],
     "upside down": lambda images: images[:, ::-1],
     "rotated left": lambda images: np.rot90(images, -1, (1, 2)),
     "rotated right": lambda images: np.rot90(images, 1, (1, 2)),
+    "as if in BGR order": lambda images: images[..., ::-1] if images.ndim == 4 else images,
 }
 
 
@@ -28,24 +30,25 @@ def diagnose(client: Client, model: ModelInfo, examples: Examples, outcomes: Out
     expected = model.card.metrics.get("test_accuracy", 0)
     low, high = wilson_interval(outcomes.correct, len(outcomes))
     finding = f"The accuracy is far below the card's {expected:.1%}."
-    if high <= expected - _FAR_BELOW and examples.images.max() <= 1 < model.card.form.white:
+    wanted = _SAMPLE_OF_PHOTOS if is_photo(model.card.shape) else _SAMPLE
+    sample = examples[:: max(1, len(examples) // wanted)]
+    if high <= expected - _FAR_BELOW and sample.pixels.max() <= 1 < model.card.form.white:
         return [f"{finding} The pixels are scaled to 0/1, and the model expects 0–255."]
-    if reordered := _reordered(model.card, outcomes):
-        return [reordered]
+    reordered = _reordered(model.card, outcomes)
     if high > expected - _FAR_BELOW:
-        return _flattery(model.card, examples) if low > expected + _FAR_BELOW else []
+        flattered = low > expected + _FAR_BELOW
+        return [reordered] if reordered else _flattery(model.card, examples) if flattered else []
 
     halfway = (outcomes.accuracy + expected) / 2
-    sample = examples[:: max(1, len(examples) // _SAMPLE)]
-    accuracies = {}
+    pixels, accuracies = sample.pixels, {}
     for slip, repair in _REPAIRS.items():
-        if (images := repair(sample.images)).shape == sample.images.shape:
+        if (images := repair(pixels)).shape == pixels.shape:
             answers = client.classify_batch(images, model=model.ref.name, digest=model.ref.digest)
             accuracies[slip] = float(np.mean(answers.label_ids == sample.labels))
     if accuracies[slip := max(accuracies, key=accuracies.__getitem__)] > halfway:
         return [f"{finding} The images look {slip}: undoing that gives {accuracies[slip]:.1%}."]
 
-    return [f"{finding} These images may differ in kind from those that it was trained on."]
+    return [reordered or f"{finding} These images may differ in kind from its training images."]
 
 
 def _reordered(card: Card, outcomes: Outcomes) -> str | None:

@@ -1,6 +1,7 @@
 """Measures a served model on labelled images, over the wire."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,14 @@ import numpy as np
 from sartor_client.client import Client
 from sartor_client.diagnosis import diagnose
 from sartor_client.results import ModelInfo
+from sartor_core.arrays import Flags, Images, Pixels
 from sartor_core.datasets import Examples
 from sartor_core.datasets.matching import examples_for
 from sartor_core.errors import BadInput, BadModel, ModelChanged
 from sartor_core.metrics import Outcomes
 from sartor_core.terminal import progress, say
+
+_PHOTOS = 6  # decoded at a time
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Evaluation:
     examples: Examples
     outcomes: Outcomes
     seconds: float
+    unfamiliar: Flags
     latencies: list[float]  # of each batch
     resent: int
     notes: list[str]
@@ -45,15 +50,27 @@ def _evaluate(client: Client, model: ModelInfo, data: str | None, batch: int) ->
     examples, notes = examples_for(model.card, data or default_data(model))
     outcomes = Outcomes.awaiting(examples.labels, len(model.card.labels))
     latencies, done, resent, started = [], 0, client.resent, time.perf_counter()
+    unfamiliar = np.zeros(len(examples), bool)
     with progress(f"Evaluating {model.ref}", len(examples)) as show:
         for answers in client.stream(
-            examples.images, batch_size=batch, model=model.ref.name, digest=model.ref.digest
+            _in_parts(examples.images),
+            batch_size=batch,
+            model=model.ref.name,
+            digest=model.ref.digest,
         ):
             outcomes.record(done, answers.probabilities)
+            unfamiliar[done : done + len(answers)] = answers.unfamiliar
             latencies.append(answers.seconds)
             show(done := done + len(answers))
     seconds = time.perf_counter() - started
     if not np.isfinite(outcomes.confidence).all():
         raise BadModel(f"{model.ref} answers NaN for some of these images")
     notes += diagnose(client, model, examples, outcomes)
-    return Evaluation(model, examples, outcomes, seconds, latencies, client.resent - resent, notes)
+    resent = client.resent - resent
+    return Evaluation(model, examples, outcomes, seconds, unfamiliar, latencies, resent, notes)
+
+
+def _in_parts(images: Images) -> Iterable[Pixels]:
+    if isinstance(images, np.ndarray):
+        return [images]
+    return (np.asarray(images[at : at + _PHOTOS]) for at in range(0, len(images), _PHOTOS))

@@ -1,11 +1,12 @@
 """What callers may pass as images, and how it is cut into batches that fit a message."""
 
 import io
+import math
 import os
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,12 +25,29 @@ Images: TypeAlias = "NDArray[Any] | Iterable[Image]"
 BATCH_SIZE = 2048
 FILES_PER_BATCH = 32
 _BYTES_PER_BATCH = 8 * MIB
-_MAX_PIL_SIDE = 1024  # more is wasted on a model this small
+_COLOUR_BYTES_PER_BATCH = MIB
+_CAPTURED_BYTES = 64 * MIB  # of the files that an iterator names
+_MAX_PIL_SIDE = 2048  # more would only cost time
 
 
 class Files(NamedTuple):
     contents: list[bytes]
     unreadable: dict[int, BadInput]  # their contents are empty, to keep the positions
+
+
+class _Unread(NamedTuple):
+    """A file that is read later, and must not have changed by then."""
+
+    path: Path
+    stamp: tuple[int, ...]
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        try:
+            status = path.stat()
+        except (OSError, ValueError):
+            return cls(path, ())
+        return cls(path, (status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 Batch = Pixels | Files
@@ -39,14 +57,35 @@ def is_array(image: object) -> bool:
     return hasattr(image, "__array__")  # NumPy's and torch's, but not Pillow's
 
 
-def as_pixels(array: Any, dimensions: int) -> Pixels:
+def is_one_image(shape: tuple[int, ...]) -> bool:
+    """[H, W] or [H, W, 3]. The shape [N, 3, 3] is taken for grey images of three pixels a side."""
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] == 3 != shape[1])
+
+
+def as_image(array: Any) -> Pixels:
     values = np.asarray(array)
-    if values.ndim != dimensions:
-        raise BadInput(
-            f"expected grey pixels as {'[H, W]' if dimensions == 2 else '[N, H, W]'}, not the "
-            f"shape {list(values.shape)}. Use classify for one image and classify_batch for "
-            "many, and pass a colour photo as a PIL image or a file"
-        )
+    if not (values.ndim == 2 or values.shape[2:] == (3,)):
+        raise _wrong_shape(values, "[H, W] or [H, W, 3]")
+    return _as_bytes(values)
+
+
+def as_batch(array: Any) -> Pixels:
+    values = np.asarray(array)
+    if is_one_image(values.shape):
+        values = values[np.newaxis]
+    if not (values.ndim == 3 or values.shape[3:] == (3,)):
+        raise _wrong_shape(values, "[N, H, W] or [N, H, W, 3]")
+    return _as_bytes(values)
+
+
+def _wrong_shape(values: NDArray[Any], expected: str) -> BadInput:
+    return BadInput(
+        f"expected grey or RGB pixels as {expected}, not the shape {list(values.shape)}. Use "
+        "classify for one image and classify_batch for many, and put the channels last"
+    )
+
+
+def _as_bytes(values: NDArray[Any]) -> Pixels:
     if values.dtype == np.uint8:
         return values
     if values.dtype.kind not in "iu":
@@ -64,7 +103,7 @@ def batches(images: "Images | Image", size: int = BATCH_SIZE) -> Iterator[Batch]
     if not 1 <= size <= MAX_IMAGES_PER_REQUEST:
         raise BadInput(f"the batch size must be from 1 to {MAX_IMAGES_PER_REQUEST}, not {size}")
     if is_array(images) and (array := np.asarray(images)).dtype.kind not in "UO":
-        yield from _slices(as_pixels(array[None] if array.ndim == 2 else array, 3), size)
+        yield from _slices(as_batch(array), size)
         return
     many: Any = [images] if is_single(images) else images
     if isinstance(many, list | tuple):
@@ -76,7 +115,7 @@ def batches(images: "Images | Image", size: int = BATCH_SIZE) -> Iterator[Batch]
         if shape is None:
             yield from _file_batches(run, min(size, FILES_PER_BATCH))
         else:
-            while group := [as_pixels(image, 2) for image in islice(run, size)]:
+            while group := list(map(as_image, islice(run, min(size, _most_in_batch(shape))))):
                 yield from _slices(np.array(group), size)
 
 
@@ -92,14 +131,17 @@ def repeatable(images: Any) -> Any:
     many = [images] if is_single(images) else images
     if isinstance(many, list | tuple):
         return [_captured(it) if hasattr(it, "read") else it for it in many]
-    return list(map(_captured, many))
+    captured, room = [], _CAPTURED_BYTES
+    for image in many:
+        is_path = isinstance(image, str | os.PathLike)
+        captured.append(_Unread.of(Path(image)) if is_path and room < 0 else _captured(image))
+        room -= len(captured[-1]) if isinstance(captured[-1], bytes) else 0
+    return captured
 
 
 def _captured(image: Any) -> Any:
     """The image as it is now, since an iterator may give the same object again with a new one."""
-    if isinstance(image, str | os.PathLike):
-        return image
-    if is_array(image):
+    if is_array(image) and not isinstance(image, str):
         return np.asarray(image).copy()
     try:
         return _encoded(image)
@@ -115,10 +157,15 @@ def shape_of(image: Any) -> tuple[int, ...] | None:
 def _slices(pixels: Pixels, size: int) -> Iterator[Pixels]:
     if not pixels.size:
         raise BadInput(f"there are no pixels in an array of the shape {list(pixels.shape)}")
-    if not (fitting := MAX_FILE_BYTES // pixels[0].size):
-        raise TooLarge("raw pixels must have the model's size; pass a photo as a file")
-    for start in range(0, len(pixels), step := min(size, fitting)):
+    for start in range(0, len(pixels), step := min(size, _most_in_batch(pixels.shape[1:]))):
         yield np.ascontiguousarray(pixels[start : start + step])
+
+
+def _most_in_batch(shape: tuple[int, ...]) -> int:
+    if (size := max(1, math.prod(shape))) > MAX_FILE_BYTES:
+        raise TooLarge("raw pixels must have the model's size; pass a photo as a file")
+    # Models of colour images are slow, and each batch must be answered within the timeout.
+    return max(1, (_COLOUR_BYTES_PER_BATCH if len(shape) > 2 else MAX_FILE_BYTES) // size)
 
 
 def _file_batches(images: Iterable[object], size: int) -> Iterator[Files]:
@@ -142,6 +189,10 @@ def _file_batches(images: Iterable[object], size: int) -> Iterator[Files]:
 def _encoded(image: Any) -> bytes:
     if isinstance(image, BadInput):
         raise image
+    if isinstance(image, _Unread):
+        if _Unread.of(image.path) != image:
+            raise BadInput("the file changed after the iterator gave its path; pass its bytes")
+        image = image.path
     if isinstance(image, str | os.PathLike):
         return read_at_most(Path(image), MAX_FILE_BYTES)
     if hasattr(image, "read"):

@@ -3,27 +3,33 @@
 import atexit
 import os
 from collections.abc import Callable
-from weakref import WeakMethod
+from types import MethodType
+from typing import Any
+from weakref import WeakKeyDictionary
 
-Method = Callable[[], None]
+Methods = WeakKeyDictionary[Any, Callable[[Any], None]]  # by the object that each belongs to
 
-_after_fork: set[WeakMethod[Method]] = set()
-_at_exit: set[WeakMethod[Method]] = set()
+_after_fork: Methods = WeakKeyDictionary()
+_at_exit: Methods = WeakKeyDictionary()
 
 
-def after_fork(method: Method) -> None:
+def after_fork(method: Callable[[], None]) -> None:
     """It is called in the child."""
-    _after_fork.add(WeakMethod(method, _after_fork.discard))
+    _add(_after_fork, method)
 
 
-def at_exit(method: Method) -> None:
-    _at_exit.add(WeakMethod(method, _at_exit.discard))
+def at_exit(method: Callable[[], None]) -> None:
+    _add(_at_exit, method)
 
 
-def _call(methods: set[WeakMethod[Method]]) -> None:
-    for reference in methods.copy():
-        if method := reference():
-            method()
+def _add(methods: Methods, method: Callable[[], None]) -> None:
+    assert isinstance(method, MethodType)
+    methods[method.__self__] = method.__func__
+
+
+def _call(methods: Methods) -> None:
+    for owner, function in list(methods.items()):
+        function(owner)
 
 
 atexit.register(_call, _at_exit)

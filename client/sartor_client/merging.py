@@ -29,7 +29,7 @@ def prepare(image: Any, ask: Ask) -> tuple[Kind, Any]:
     """Check an array now, so that its fault is its caller's alone, and copy it."""
     if inputs.shape_of(image) is None:
         return Kind(ask, None), image
-    pixels = inputs.as_pixels(image, 2).copy()
+    pixels = inputs.as_image(image).copy()
     return Kind(ask, pixels.shape), pixels
 
 

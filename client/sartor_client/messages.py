@@ -14,6 +14,7 @@ from sartor_client.results import Listing, ModelInfo, ModelRef, Predictions, Ref
 from sartor_core import wire
 from sartor_core.card import Card
 from sartor_core.errors import BadInput, BadModel, BlankImage, ServerFault
+from sartor_core.form import shape_of
 from sartor_core.limits import MAX_MESSAGE_BYTES
 from sartor_core.statuses import error_for
 
@@ -37,7 +38,7 @@ class Ask(NamedTuple):
 
 class Request(NamedTuple):
     payloads: list[bytes]  # several for a batch that is too large to send quickly in one
-    shape: tuple[int, ...]  # [N, H, W] for pixels, and [N] for files
+    shape: tuple[int, ...]  # [N, H, W] or [N, H, W, 3] for pixels, and [N] for files
     ask: Ask
     unreadable: dict[int, BadInput]
 
@@ -58,7 +59,7 @@ def encode(batch: Batch, ask: Ask, most_bytes: int = MAX_MESSAGE_BYTES) -> Reque
 
 
 def can_merge(first: Request, second: Request) -> bool:
-    return len(first.shape) == 3 and (first.shape[1:], first.ask) == (second.shape[1:], second.ask)
+    return len(first.shape) > 1 and (first.shape[1:], first.ask) == (second.shape[1:], second.ask)
 
 
 def merge(requests: Sequence[Request]) -> Request:
@@ -75,7 +76,7 @@ def merge(requests: Sequence[Request]) -> Request:
 def _head(ask: Ask, shape: tuple[int, ...]) -> bytes:
     """A request, up to where its pixels begin."""
     request = _without_images(ask)
-    request.count, request.height, request.width = shape
+    request.count, request.height, request.width = shape[:3]
     return request.SerializeToString() + wire.prefix(request.PIXELS_FIELD_NUMBER, math.prod(shape))
 
 
@@ -121,13 +122,15 @@ def _decode(message: bytes, seconds: float) -> Predictions:
     }
     pictures = None
     if response.pictures:
-        pictures = np.frombuffer(response.pictures, np.uint8).reshape(-1, model.height, model.width)
+        shape = shape_of(model.height, model.width, model.channels)
+        pictures = np.frombuffer(response.pictures, np.uint8).reshape(-1, *shape)
     return Predictions(
         _reference(model),
         classes,
         label_ids,
         confidences,
         probabilities.reshape(count, -1),
+        np.array(response.unfamiliar, bool) if response.unfamiliar else np.zeros(count, bool),
         pictures,
         errors,
         seconds,

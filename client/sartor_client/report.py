@@ -1,20 +1,15 @@
 """An evaluation as one self-contained HTML page."""
 
-import base64
-import io
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
-from PIL import Image
 
 from sartor_client.evaluation import Evaluation
 from sartor_client.summary import column_marks, marked
+from sartor_core import pages
 from sartor_core.arrays import Integers
-from sartor_core.files import replacing
 from sartor_core.metrics import GOALS, Outcomes
-from sartor_core.text import printable
 
 _GRID = 24  # images
 _CURVE_POINTS = 200
@@ -24,16 +19,9 @@ def write(path: Path, evaluation: Evaluation, result: dict[str, Any]) -> None:
     outcomes = evaluation.outcomes
     wrong = np.flatnonzero(~outcomes.right)
     spread = np.unique(np.linspace(0, len(outcomes) - 1, _GRID).astype(int))
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("sartor_client", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    templates.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
-    page = templates.get_template("report.html").render(
+    pages.write(
+        path,
+        "sartor_client/report.html",
         result=result,
         marks=column_marks(evaluation.model.card.labels),
         marked=marked,
@@ -43,8 +31,6 @@ def write(path: Path, evaluation: Evaluation, result: dict[str, Any]) -> None:
         mistakes=_tiles(evaluation, wrong[np.argsort(-outcomes.confidence[wrong])[:_GRID]]),
         **_coverage(outcomes),
     )
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
 
 
 def _coverage(outcomes: Outcomes) -> dict[str, Any]:
@@ -62,12 +48,12 @@ def _tiles(evaluation: Evaluation, positions: Integers) -> list[dict[str, Any]]:
     tiles = []
     for at in positions.tolist():
         shown = evaluation.model.card.form.as_shown(evaluation.examples.images[at])
-        Image.fromarray(shown).save(png := io.BytesIO(), "PNG")
         files = evaluation.examples.files
         tiles.append(
             {
                 "name": f"image {at}" if files is None else files[at],
-                "png": base64.b64encode(png.getvalue()).decode(),
+                "picture": pages.data_url(shown),
+                "unfamiliar": evaluation.unfamiliar[at],
                 "true": labels[outcomes.truth[at]],
                 "predicted": labels[outcomes.predicted[at]],
                 "confidence": outcomes.confidence[at],

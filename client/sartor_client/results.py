@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Integers, Pixels
+from sartor_core.arrays import Flags, Floats, Integers, Pixels
 from sartor_core.card import Card
 from sartor_core.errors import BadInput, BadModel, ModelNotFound, Unavailable
 from sartor_core.text import quoted
@@ -65,7 +65,8 @@ class Predictions:
     label_ids: Integers  # [N]; -1 where the image failed
     confidences: Floats  # [N]
     probabilities: Floats = field(repr=False)  # [N, C]
-    pictures: Pixels | None = field(repr=False)  # [N, H, W], if they were asked for
+    unfamiliar: Flags  # [N]; far from the training images. Only `pretrained` models can tell.
+    pictures: Pixels | None = field(repr=False)  # what the model saw, if that was asked for
     errors: dict[int, BadInput]  # by position
     seconds: float  # from sending to the answer; for joined batches, the longest
 
@@ -81,6 +82,7 @@ class Predictions:
             np.concatenate([part.label_ids for part in parts]),
             np.concatenate([part.confidences for part in parts]),
             np.concatenate([part.probabilities for part in parts]),
+            np.concatenate([part.unfamiliar for part in parts]),
             np.concatenate(pictures) if pictures else None,
             {
                 start + at: error
@@ -95,7 +97,12 @@ class Predictions:
         stop = 0
         for count in counts:
             rows = slice(stop, stop := stop + count)
-            arrays = self.label_ids[rows], self.confidences[rows], self.probabilities[rows]
+            arrays = (
+                self.label_ids[rows],
+                self.confidences[rows],
+                self.probabilities[rows],
+                self.unfamiliar[rows],
+            )
             pictures = None if self.pictures is None else self.pictures[rows]
             yield type(self)(self.model, self.classes, *arrays, pictures, {}, self.seconds)
 
@@ -137,6 +144,11 @@ class Prediction:
         return float(self._batch.confidences[self._index])
 
     @property
+    def unfamiliar(self) -> bool:
+        """Whether the image is so unlike the training images that the label is a mere guess."""
+        return bool(self._batch.unfamiliar[self._index])
+
+    @property
     def probabilities(self) -> dict[str, float]:
         row = self._batch.probabilities[self._index].tolist()
         return dict(zip(self._batch.classes, row, strict=True))
@@ -154,4 +166,5 @@ class Prediction:
         return sorted(self.probabilities.items(), key=lambda entry: -entry[1])[:count]
 
     def __repr__(self) -> str:
-        return f"Prediction(label={self.label!r}, confidence={self.confidence:.3f})"
+        mark = ", unfamiliar=True" if self.unfamiliar else ""
+        return f"Prediction(label={self.label!r}, confidence={self.confidence:.3f}{mark})"

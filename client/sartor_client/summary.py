@@ -32,6 +32,7 @@ def figures(evaluation: Evaluation) -> dict[str, Any]:
         "log_loss": outcomes.log_loss(),
         "calibration_error": outcomes.calibration_error(),
         "thresholds": [it._asdict() for it in outcomes.thresholds()],
+        "unfamiliar": int(evaluation.unfamiliar.sum()),
         "classes": [
             {"label": label}
             | {name: values[at].item() for name, values in scores._asdict().items()}
@@ -48,13 +49,14 @@ def figures(evaluation: Evaluation) -> dict[str, Any]:
 def text(result: dict[str, Any]) -> str:
     low, high = result["accuracy_interval"]
     latency = ", ".join(f"{name} {ms:.1f}" for name, ms in result["batch_latency_ms"].items())
+    unfamiliar = f", {count:,} unfamiliar" if (count := result["unfamiliar"]) else ""
     return "\n".join(
         [
             printable(f"{result['model']} version {result['version']} on {result['data']}"),
             f"Accuracy {result['accuracy']:.2%} ({result['correct']:,} of {result['total']:,}), "
             f"95% interval {low:.2%} to {high:.2%}",
             f"Top-3 {result['top_k_accuracy']['3']:.2%}, log loss {result['log_loss']:.3f}, "
-            f"calibration error {result['calibration_error']:.2%}",
+            f"calibration error {result['calibration_error']:.2%}{unfamiliar}",
             f"{result['images_per_second']:,.0f} images/s; batch latency in ms: {latency}",
             "",
             _class_table(result),
@@ -99,7 +101,7 @@ def write_predictions(path: Path, evaluation: Evaluation) -> None:
     columns = zip(outcomes.truth, outcomes.predicted, outcomes.confidence, strict=True)
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["image", "true", "predicted", "confidence", "correct"])
+        writer.writerow(["image", "true", "predicted", "confidence", "correct", "unfamiliar"])
         writer.writerows(
             [
                 at if files is None else cell(files[at]),
@@ -107,6 +109,7 @@ def write_predictions(path: Path, evaluation: Evaluation) -> None:
                 labels[predicted],
                 f"{confidence:.6f}",
                 int(true == predicted),
+                int(evaluation.unfamiliar[at]),
             ]
             for at, (true, predicted, confidence) in enumerate(columns)
         )

@@ -8,9 +8,10 @@ from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
-from sartor_core.arrays import Pixels
+from sartor_core.arrays import Images, Pixels
 from sartor_core.errors import BadModel
-from sartor_core.form import ImageForm, Placement
+from sartor_core.form import ImageForm, Placement, Scaling, Shape, shape_of
+from sartor_core.imaging.resize import reshaped
 from sartor_core.limits import MAX_CLASSES
 
 FORMAT_VERSION = 2
@@ -38,7 +39,7 @@ class Provenance:
 class Probe:
     """An input and the answer that it must get."""
 
-    pixels: str  # base64
+    pixels: str  # base64; repeated as often as it takes to fill an image
     probabilities: list[float]
 
 
@@ -55,10 +56,17 @@ class Card:
     input_statistics: dict[str, list[float]] = field(default_factory=dict)
     probes: list[Probe] = field(default_factory=list)
     format_version: int = FORMAT_VERSION
+    channels: int = 1
+    marks_unfamiliar: bool = False  # the graph has the second output
+    probe_tolerance: float = 0.01
 
     @cached_property
-    def size(self) -> tuple[int, int]:
-        return self.height, self.width
+    def shape(self) -> Shape:
+        return shape_of(self.height, self.width, self.channels)
+
+    @cached_property
+    def image_bytes(self) -> int:
+        return math.prod(self.shape)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"), allow_nan=False)
@@ -72,8 +80,9 @@ class Card:
                     f"it has format version {version} and this release reads up to "
                     f"{FORMAT_VERSION}; upgrade Sartor"
                 )
-            if placement := entries["form"].get("placement"):
-                entries["form"]["placement"] = _from_known_keys(Placement, placement)
+            for key, kind in {"placement": Placement, "scaling": Scaling}.items():
+                if nested := entries["form"].get(key):
+                    entries["form"][key] = _from_known_keys(kind, nested)
             entries["form"] = _from_known_keys(ImageForm, entries["form"])
             entries["data"] = entries["data"] and _from_known_keys(Provenance, entries["data"])
             entries["probes"] = [_from_known_keys(Probe, probe) for probe in entries["probes"]]
@@ -84,20 +93,15 @@ class Card:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise BadModel(f"its card is malformed: {error}") from error
 
-    def resized(self, images: Pixels) -> Pixels:
-        """Images of the data set's size, brought to the model's."""
-        if images.shape[1:] == self.size:
-            return images
-        from sartor_core.imaging.resize import resize
-
-        return resize(images, self.size)
+    def resized(self, images: Images) -> Images:
+        """Images of the data set's shape, brought to the model's."""
+        return reshaped(images, self.shape)
 
     def pixels_of(self, file: bytes, max_memory: float = math.inf) -> Pixels:
         """An image file as this model should see it."""
         from sartor_core.imaging.convert import to_pixels
 
-        pixels = to_pixels(file, self.form, max_memory)
-        return self.resized(pixels[np.newaxis]).reshape(self.size)
+        return self.resized(to_pixels(file, self.form, max_memory)[np.newaxis])[0]
 
 
 def _from_known_keys(kind: type[T], entries: dict[str, Any]) -> T:

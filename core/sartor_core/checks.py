@@ -9,10 +9,9 @@ from sartor_core import model_file
 from sartor_core.arrays import Pixels
 from sartor_core.card import Card
 from sartor_core.errors import BadModel
+from sartor_core.form import is_photo
 from sartor_core.limits import MAX_MODEL_BYTES, MIB
-from sartor_core.runtime import INPUT, OUTPUT, Session
-
-_PROBE_TOLERANCE = 0.01
+from sartor_core.runtime import DISTANCES, INPUT, OUTPUT, Session
 
 
 class Checked(NamedTuple):
@@ -22,11 +21,12 @@ class Checked(NamedTuple):
     probes: Pixels
 
 
-def check_model(content: bytes) -> Checked:
+def check_model(content: bytes, cpus: int = 1) -> Checked:
     if len(content) > MAX_MODEL_BYTES:
         raise BadModel(f"it is larger than the limit of {MAX_MODEL_BYTES // MIB} MiB")
     card, digest = model_file.unseal(content)
-    session = Session(content)
+    # A photo is worth spreading over the CPUs. For small images a thread a batch scales better.
+    session = Session(content, cpus if is_photo(card.shape) else 1)
     _check_contract(card, session)
     try:
         return Checked(card, digest, session, _replay_probes(card, session))
@@ -38,9 +38,11 @@ def check_model(content: bytes) -> Checked:
 
 def _check_contract(card: Card, session: Session) -> None:
     expected = [
-        (INPUT, "tensor(uint8)", [card.height, card.width]),
+        (INPUT, "tensor(uint8)", list(card.shape)),
         (OUTPUT, "tensor(float)", [len(card.labels)]),
     ]
+    if card.marks_unfamiliar:
+        expected.append((DISTANCES, "tensor(float)", []))
     if session.signature() != expected:
         raise BadModel(f"its tensors are {session.signature()}, but its card calls for {expected}")
     if not card.probes:
@@ -49,10 +51,14 @@ def _check_contract(card: Card, session: Session) -> None:
 
 def _replay_probes(card: Card, session: Session) -> Pixels:
     """Run the card's inputs together and alone, and return them."""
-    pixels = b"".join(base64.b64decode(probe.pixels) for probe in card.probes)
-    images = np.frombuffer(pixels, np.uint8).reshape(-1, *card.size)
+    patterns = (np.frombuffer(base64.b64decode(probe.pixels), np.uint8) for probe in card.probes)
+    images = np.stack([np.resize(pattern, card.shape) for pattern in patterns])
     expected = np.array([probe.probabilities for probe in card.probes])
-    for actual in (session.run(images), session.run(images, chunk=1)):
-        if actual.shape != expected.shape or not abs(actual - expected).max() <= _PROBE_TOLERANCE:
+    for chunk in [1] if is_photo(card.shape) else [len(images), 1]:  # photos never run together
+        actual = session.run(images, chunk)
+        if (
+            actual.shape != expected.shape
+            or not abs(actual - expected).max() <= card.probe_tolerance
+        ):
             raise BadModel("on this machine it does not give the answers that its card records")
     return images

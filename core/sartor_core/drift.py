@@ -1,17 +1,26 @@
 """Summary statistics of images, by which a change in a model's input shows."""
 
-from sartor_core.arrays import Pixels
+import numpy as np
+
+from sartor_core.arrays import Images, Pixels
+from sartor_core.form import is_photo
 
 
-def input_statistics(images: Pixels) -> dict[str, list[float]]:
+def input_statistics(images: Images) -> dict[str, list[float]]:
     """The mean and the spread, between images, of a few traits of each image."""
-    sample = images[:: max(1, len(images) // 5000)]
+    wanted = 100 if is_photo(images.shape[1:]) else 5000
+    sample = np.asarray(images[:: max(1, len(images) // wanted)])
+    each_image = tuple(range(1, sample.ndim))
     traits = {
-        "brightness": sample.mean(axis=(1, 2)),
-        "peak": sample.max(axis=(1, 2)),
-        "top_and_bottom": sample[:, [0, -1]].mean(axis=(1, 2)),
-        "sides": sample[:, :, [0, -1]].mean(axis=(1, 2)),
+        "brightness": sample.mean(axis=each_image),
+        "peak": sample.max(axis=each_image),
+        "top_and_bottom": sample[:, [0, -1]].mean(axis=each_image),
+        "sides": sample[:, :, [0, -1]].mean(axis=each_image),
     }
+    if sample.ndim == 4:  # it changes its sign when callers send BGR
+        traits["red_less_blue"] = sample[..., 0].mean(axis=(1, 2)) - sample[..., 2].mean(
+            axis=(1, 2)
+        )
     return {
         name: [round(float(values.mean()), 2), round(float(values.std()), 2)]
         for name, values in traits.items()
@@ -25,5 +34,6 @@ def drift(expected: dict[str, list[float]], images: Pixels) -> float:
     shifts = (
         abs(seen[name][0] - mean) / max(spread, least_spread)
         for name, (mean, spread) in expected.items()
+        if name in seen
     )
     return max(shifts, default=0.0)

@@ -49,6 +49,11 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
+def cache_folder() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    return Path(os.environ.get("SARTOR_CACHE") or caches / "sartor")
+
+
 def is_named_as_image(path: Path) -> bool:
     return path.suffix.lower() in _IMAGE_SUFFIXES
 

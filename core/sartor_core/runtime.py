@@ -5,24 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Pixels
+from sartor_core.arrays import Floats, Images
 from sartor_core.errors import BadModel
+from sartor_core.form import is_photo
+from sartor_core.scores import Scores
 
 # onnxruntime reports usage by default, and reads this switch while it is being imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
-INPUT, OUTPUT = "images", "probabilities"
+INPUT, OUTPUT, DISTANCES = "images", "probabilities", "distances"
 _FATAL_ONLY = 4
 
 
 class Session:
     """A loaded graph. It may be run from several threads at once."""
 
-    def __init__(self, graph: bytes) -> None:
+    def __init__(self, graph: bytes, threads: int = 1) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # a thread for each batch scales better
+        options.intra_op_num_threads = threads
+        # Idle threads spin between a run's operators, but must not take a core between runs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         options.log_severity_level = _FATAL_ONLY  # failures also arrive as exceptions
         options.add_session_config_entry("session.load_model_format", "ONNX")
         try:
@@ -31,16 +35,26 @@ class Session:
             )
         except Exception as error:  # its exception types share no other base
             raise BadModel(f"onnxruntime cannot load it: {error}") from error
+        self._outputs = [tensor.name for tensor in self._session.get_outputs()]
+        shape = tuple(self.signature()[0][2])
+        self._one_by_one = all(type(it) is int for it in shape) and is_photo(shape)
 
     def signature(self) -> list[tuple[str, str, list[Any]]]:
         """The name, type and shape after the batch axis of each input and output."""
         tensors = [*self._session.get_inputs(), *self._session.get_outputs()]
         return [(tensor.name, tensor.type, tensor.shape[1:]) for tensor in tensors]
 
-    def run(self, images: Pixels, chunk: int = 64) -> Floats:
+    def run(self, images: Images, chunk: int = 64) -> Floats:
+        return self.scores(images, chunk).probabilities
+
+    def scores(self, images: Images, chunk: int = 64) -> Scores:
         """Classify in chunks, which keeps the working set in cache and the arena small."""
-        if len(images) > chunk:
-            starts = range(0, len(images), chunk)
-            return np.concatenate([self.run(images[at : at + chunk], chunk) for at in starts])
-        probabilities: Floats = self._session.run([OUTPUT], {INPUT: images})[0]
-        return probabilities
+        if self._one_by_one:
+            chunk = 1
+        if len(images) <= chunk:
+            return Scores(*self._session.run(self._outputs, {INPUT: np.asarray(images)}))
+        outputs = [
+            self._session.run(self._outputs, {INPUT: np.asarray(images[at : at + chunk])})
+            for at in range(0, len(images), chunk)
+        ]
+        return Scores(*map(np.concatenate, zip(*outputs, strict=True)))

@@ -2,24 +2,41 @@
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Integers
+from sartor_core.arrays import Flags, Floats, Integers
+from sartor_core.card import Card
 
 
 class Scores:
     """The labels are worked out on first use, since a tensor's answer can leave without them."""
 
-    __slots__ = ("_best", "_rows", "_whole", "probabilities")
+    __slots__ = ("_best", "_rows", "_whole", "distances", "probabilities")
     _rows: slice  # of `_whole`
 
-    def __init__(self, probabilities: Floats) -> None:
+    def __init__(self, probabilities: Floats, distances: Floats | None = None) -> None:
         self.probabilities = probabilities  # [N, C]
+        self.distances = distances  # [N]; from the training images, if the model measures that
         self._best: tuple[Integers, Floats] | None = None
         self._whole: Scores | None = None
+
+    @classmethod
+    def zeros(cls, count: int, card: Card) -> "Scores":
+        distances = np.zeros(count, np.float32) if card.marks_unfamiliar else None
+        return cls(np.zeros((count, len(card.labels)), np.float32), distances)
+
+    @property
+    def unfamiliar(self) -> Flags | None:
+        return None if self.distances is None else self.distances > 1
+
+    def put(self, rows: slice | list[int], scores: "Scores") -> None:
+        self.probabilities[rows] = scores.probabilities
+        if self.distances is not None:
+            self.distances[rows] = scores.distances
 
     def part(self, start: int, stop: int) -> "Scores":
         """Some of the rows. All parts share one search for the labels."""
         rows = slice(start, stop)
-        part = Scores(self.probabilities[rows])
+        distances = None if self.distances is None else self.distances[rows]
+        part = Scores(self.probabilities[rows], distances)
         part._whole, part._rows = self, rows
         return part
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from sartor_core.text import printable
 IN_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUT_FILE = click.Path(dir_okay=False, path_type=Path)
 DATA_HELP = "fashion-mnist, glyphs, or a path: a folder per class, CSV, .npz, .npy or IDX files."
+_FIRST_LINE, _NEXT_LINES = 3, 10  # seconds
 _OTHER_INPUTS = "sartor.inputs"
 
 
@@ -102,9 +104,9 @@ def table(
 
 @contextmanager
 def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Show a bar on a terminal, and give the function that sets how much is done."""
-    if not sys.stderr.isatty():
-        yield lambda done: None
+    """Show a bar, or in a log the odd line. Gives the function that sets how much is done."""
+    if not sys.stderr.isatty() or total == 0:
+        yield _progress_lines(title, total)
         return
     from rich.console import Console
     from rich.markup import escape
@@ -113,3 +115,16 @@ def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     with Progress(console=Console(stderr=True), transient=True) as bars:
         task = bars.add_task(escape(printable(title)), total=total)
         yield lambda done: bars.update(task, completed=done)
+
+
+def _progress_lines(title: str, total: int | None) -> Callable[[int], None]:
+    started = time.monotonic()
+    due = started + _FIRST_LINE
+
+    def show(done: int) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due and total and 0 < done < total:
+            due, left = now + _NEXT_LINES, (now - started) * (total - done) / done
+            say(f"{title}: {done:,} of {total:,}, about {left:,.0f} s left")
+
+    return show

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput
 
 SILENCE = 75  # seconds; longer than the minute for which load balancers keep a connection
@@ -67,6 +68,10 @@ class Settings:
     def takes_http10(self) -> bool:
         expects_proxy = bool(self.allow_host) and not self.tls_cert
         return expects_proxy if self.http10 is None else self.http10
+
+    @property
+    def cpus_per_worker(self) -> int:
+        return max(1, usable_cpus() // self.workers)
 
     def address(self, port: int) -> str:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"

@@ -20,7 +20,7 @@ from tests.core.forms import write_folder, write_npz
 from tests.harness import SARTOR, card_of, png, sartor, sartor_json, wait_for
 
 
-def test_an_iterator_may_reuse_its_object(client, fashion, expected):
+def test_an_iterator_may_reuse_its_object(client, fashion, expected, tmp_path):
     images, right = fashion.images[:8], expected[:8].argmax(axis=1).tolist()
     first, *others = map(Image.fromarray, images)
     first.save(tiff := io.BytesIO(), "TIFF", save_all=True, append_images=others)
@@ -36,9 +36,26 @@ def test_an_iterator_may_reuse_its_object(client, fashion, expected):
         for buffer[:] in map(png, images):
             yield buffer
 
-    for source in (lambda: ImageSequence.Iterator(Image.open(tiff)), Camera, buffers):
+    def saved_frames():
+        for image in images:
+            (tmp_path / "frame.png").write_bytes(png(image))
+            yield tmp_path / "frame.png"
+
+    for source in (lambda: ImageSequence.Iterator(Image.open(tiff)), Camera, buffers, saved_frames):
         assert client.classify_batch(source()).label_ids.tolist() == right
         assert next(client.stream([source()])).label_ids.tolist() == right
+
+
+def test_a_file_that_changes_before_its_turn_gets_an_error(client, fashion, tmp_path, monkeypatch):
+    def saved_frames():
+        for image in fashion.images[:3]:
+            (tmp_path / "frame.png").write_bytes(png(image))
+            yield tmp_path / "frame.png"
+
+    monkeypatch.setattr("sartor_client.inputs._CAPTURED_BYTES", 0)
+    answers = client.classify_batch(saved_frames())
+    assert answers.labels == ["Ankle boot", None, "Trouser"]
+    assert "changed" in str(answers.errors[1])
 
 
 def test_a_damaged_pil_image_fails_its_own_call_alone(server, fashion):

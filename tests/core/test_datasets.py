@@ -145,7 +145,7 @@ def test_an_ambiguous_label_column_is_not_guessed(tmp_path):
         (lambda x, y: {"x": x, "y": y[1:]}, "40 images but 39 labels"),
         (lambda x, y: {"x": x, "y": y.astype(object)}, "pickled"),
         (lambda x, y: {"x": x / 255 - 0.5, "y": y}, "image 0: the pixel value -0.5"),
-        (lambda x, y: {"x": np.stack([x] * 3, axis=3), "y": y}, "28×28×3; expected grey"),
+        (lambda x, y: {"x": np.stack([x] * 2, axis=3), "y": y}, "28×28×2; expected height"),
         (lambda x, y: {"pictures": x, "names": y}, "expected x_train"),
     ],
 )

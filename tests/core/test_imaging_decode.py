@@ -17,7 +17,7 @@ from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput, BlankImage, TooLarge
 from sartor_core.form import ImageForm
 from sartor_core.imaging.convert import to_pixels
-from sartor_core.imaging.decode import read_grey, read_picture
+from sartor_core.imaging.decode import read_picture, read_small
 from sartor_core.imaging.resize import resize
 from sartor_core.limits import MAX_FILE_BYTES
 
@@ -41,7 +41,7 @@ def saved(image: Image.Image, kind: str = "PNG", **options: Any) -> bytes:
 
 
 def distance(data: bytes, expected: Pixels) -> float:
-    grey = read_grey(data, 64)
+    grey = read_small(data, 64).grey
     assert grey is not None
     return float(abs(grey.astype(int) - expected).mean())
 
@@ -65,7 +65,7 @@ def test_each_format_is_read(kind: str) -> None:
 @pytest.mark.parametrize("kind", ["EPS", "PPM", "ICO", "TGA"])
 def test_other_formats_are_refused(kind: str) -> None:
     with pytest.raises(BadInput, match="not a PNG, JPEG"):
-        read_grey(saved(Image.fromarray(RAMP), kind), 64)
+        read_small(saved(Image.fromarray(RAMP), kind), 64)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_pngsuite_converts_or_is_blank() -> None:
 
 
 def test_a_large_image_is_left_undecoded() -> None:
-    assert read_grey(png_claiming(65, 10), 64) is None
+    assert read_small(png_claiming(65, 10), 64) is None
 
 
 @pytest.mark.parametrize("size", [(15_000, 15_000), (60_000, 60_000), (1, 100_000_000)])
@@ -180,10 +180,10 @@ def test_damaged_files_leave_standard_error_alone(tmp_path: Path) -> None:
     code = """
 import contextlib, pathlib, sys
 from sartor_core.errors import BadInput
-from sartor_core.imaging.decode import read_grey
+from sartor_core.imaging.decode import read_small
 for file in pathlib.Path(sys.argv[1]).iterdir():
     with contextlib.suppress(BadInput):
-        read_grey(file.read_bytes(), 64)
+        read_small(file.read_bytes(), 64)
 """
     assert run_python(code, tmp_path).stderr == ""
 

@@ -17,6 +17,7 @@ PRINTED = {
     "tilted rules": [(-99, y, 500, y + 40) for _, y, _, _ in RULES],
     "grid": RULES + [(x, 0, x, 300) for x in range(20, 400, 55)],
     "frame": [(110, 50, 290, 50, 290, 250, 110, 250, 110, 50)],
+    "open frame": [(110, 50, 110, 250, 290, 250, 290, 50)],
     "frame at the edge": [(1, 1, 398, 1, 398, 298, 1, 298, 1, 1)],
     "underline": [(90, 225, 310, 225)],
     "cell": [(0, 50, 400, 50), (0, 250, 400, 250), (120, 50, 120, 250), (280, 50, 280, 250)],
@@ -46,8 +47,10 @@ def test_what_is_printed_on_a_form_is_no_part_of_the_digit(kind, shade):
         [(0, 1, 199, 1), (100, 0, 100, 299)],
         [(60, 40, 40, 170, 130, 170), (150, 30, 150, 270)],
         [(40, 40, 160, 40, 160, 260, 40, 260, 40, 40), (40, 150, 160, 150)],
+        [(40, 260, 40, 40, 160, 260, 160, 40)],
+        [(40, 40, 40, 260, 160, 260, 160, 40)],
     ],
-    ids=["tight 7", "tight T", "4 in two strokes", "square 8"],
+    ids=["tight 7", "tight T", "4 in two strokes", "square 8", "N", "square U"],
 )
 def test_a_subjects_own_straight_strokes_stay(strokes):
     from sartor_core.imaging.ruling import without_ruling

@@ -21,7 +21,7 @@ def test_a_format_1_file_opens_whole():
     glyphs = datasets.load("glyphs", "test")
     assert (model.card.format_version, model.card.labels) == (1, glyphs.classes)
     assert model.card.data.fingerprint == glyphs.fingerprint()
-    assert model.run(glyphs.images).argmax(axis=1).tolist() == list(range(10))
+    assert model.session.run(glyphs.images).argmax(axis=1).tolist() == list(range(10))
 
 
 @given(st.integers(0, len(FORMAT_1) - 1), st.integers(0, 7))

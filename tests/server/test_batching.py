@@ -10,6 +10,7 @@ import pytest
 
 from sartor_core.errors import Overloaded
 from sartor_core.limits import MIB
+from sartor_core.scores import Scores
 from sartor_server.engine.batching import Batcher
 from sartor_server.engine.decoding import Decoder
 
@@ -17,7 +18,7 @@ from sartor_server.engine.decoding import Decoder
 class Echo:
     """A model of one pixel, which answers with that pixel and notes its runs."""
 
-    card = SimpleNamespace(size=(1, 1), labels=["pixel"])
+    card = SimpleNamespace(shape=(1, 1), labels=["pixel"], marks_unfamiliar=False)
 
     def __init__(self, seconds_per_image):
         self.seconds_per_image = seconds_per_image
@@ -29,7 +30,7 @@ class Echo:
         assert self.may_run.wait(60)
         if 255 in images:
             raise RuntimeError("a faulty run")
-        return images.reshape(-1, 1).astype(np.float32)
+        return Scores(images.reshape(-1, 1).astype(np.float32))
 
 
 def batching(test, threads=1):

@@ -58,7 +58,9 @@ def test_a_model_stays_while_its_file_does_or_its_name_has_only_bad_ones(served,
 
 @pytest.fixture
 def catalog(folder):
-    settings = SimpleNamespace(path=folder, default_model=None, gate=None, allow_changes=False)
+    settings = SimpleNamespace(
+        path=folder, default_model=None, gate=None, allow_changes=False, cpus_per_worker=1
+    )
     (started := Catalog(settings, Handover())).start()
     return started
 

@@ -64,7 +64,7 @@ def test_pytorch_exports_with_external_weights(tmp_path, fashion, shape, head, f
     model = imported(source, tmp_path / "out.onnx", "--input-max", 1, "--mean", 0.3, "--std", 0.4)
     inputs = (torch.from_numpy(fashion.images[:70]) / 255 - 0.3) / 0.4
     np.testing.assert_allclose(
-        model.run(fashion.images[:70]), body(inputs).softmax(1).detach(), atol=1e-5
+        model.session.run(fashion.images[:70]), body(inputs).softmax(1).detach(), atol=1e-5
     )
 
 
@@ -88,7 +88,7 @@ def test_answers_never_depend_on_the_batch(tmp_path, fashion):
     export(CentredOnItsBatch(784, 10), (784,), source := tmp_path / "net.onnx")
     model = imported(source, tmp_path / "out.onnx", "--input-max", 1)
     np.testing.assert_allclose(
-        model.run(fashion.images[:9])[:1], model.run(fashion.images[:1]), atol=1e-6
+        model.session.run(fashion.images[:9])[:1], model.session.run(fashion.images[:1]), atol=1e-6
     )
 
 
@@ -100,8 +100,8 @@ def test_what_cannot_be_known_is_asked_for(tmp_path):
     assert "3 classes" in sartor(*command, "--labels", "a,b", status=2).stderr
     sartor(*command, "--labels", "a,b,c")
     assert model_file.unseal(out.read_bytes())[0].labels == ["a", "b", "c"]
-    export(nn.Flatten(), (3, 8, 8), source)
-    assert "expected grey images" in sartor(*command, status=2).stderr
+    export(nn.Flatten(), (2, 8, 8), source)
+    assert "one or three channels" in sartor(*command, status=2).stderr
 
 
 def test_an_svm_without_probabilities_is_refused(tmp_path, fashion):

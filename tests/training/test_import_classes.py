@@ -124,3 +124,16 @@ def test_a_model_of_whole_photos_gets_whole_photos(fashion, here):
 def test_fill_is_kept_beside_data(weights, fashion):
     import_(linear(weights, "net.onnx"), "--data", write_npz("a.npz", fashion[:99]), "--fill", 0.8)
     assert card_of(OUT).form.fill == 0.8
+
+
+def test_names_for_numbers_in_text_order_must_be_given_in_pairs(fashion, serve):
+    X, y = fashion.images[:300].reshape(-1, 784).astype(np.float32) / 255, fashion.labels[:300] + 5
+    fitted = MLPClassifier(20, max_iter=60, random_state=0).fit(X, y.astype(str))
+    onnx.save(to_onnx(fitted, X[:1]), "sk.onnx")
+    assert "10=NAME" in import_("sk.onnx", "--labels", ",".join(fashion.classes), status=2).stderr
+    import_(
+        "sk.onnx", "--labels", ",".join(f"{at}={it}" for at, it in enumerate(fashion.classes, 5))
+    )
+    assert labels(fashion.images[2:3]).tolist() == ["Trouser"]
+    flags = ["--target", serve(OUT).target, "--data", write_npz("data.npz", fashion[:300], y=y)]
+    assert sartor_json("evaluate", *flags)["accuracy"] == fitted.score(X, y.astype(str))

@@ -204,3 +204,31 @@ def test_apples_gpu_does_not_get_channels_last():
 
     assert memory_format_for(torch.device("mps")) == torch.contiguous_format
     assert memory_format_for(torch.device("cpu")) == torch.channels_last
+
+
+def test_dim_data_keeps_its_accuracy_as_jpeg(fashion):
+    dim = np.rint(fashion.images[:1500] * 0.3).astype(np.uint8)
+    train(write_npz("data.npz", fashion[:1500], x=dim))
+    files = [io.BytesIO() for _ in range(200)]
+    for image, file in zip(dim, files, strict=False):
+        Image.fromarray(image).save(file, "JPEG")
+    answers = labels_of_files(OUT, [file.getvalue() for file in files])
+    assert np.mean(answers.astype(int) == fashion.labels[:200]) > 0.75
+
+
+def test_data_on_grey_paper_matches_files_with_a_margin_or_in_negative(fashion):
+    grey = np.rint(200 - fashion.images[:1500] * 0.5).astype(np.uint8)
+    train(write_npz("data.npz", fashion[:1500], x=grey))
+    for files in (
+        map(png, grey[:200]),
+        (enlarged(np.pad(image, 10, constant_values=200)) for image in grey[:200]),
+        map(png, fashion.images[:200]),
+    ):
+        assert np.mean(labels_of_files(OUT, files).astype(int) == fashion.labels[:200]) > 0.7
+
+
+def test_photos_that_were_saved_anew_are_not_passed_off_as_held_out(fashion, serve, here):
+    train(data := write_photos(here / "data", fashion[:100]), "--model", "softmax")
+    for file in sorted(data.glob("*/*"))[::2]:
+        Image.open(file).resize((119, 119)).save(file)
+    assert "saved anew" in evaluate(serve, data)["notes"][0]

@@ -66,11 +66,11 @@ def test_the_integer_graph_follows_the_float_model_and_is_calibrated(fashion, tm
     data = splits.prepare("fashion-mnist", "fashion-mnist")
     recipe = training.recipe_for("softmax", "fast", len(data.training))
     run = training.train("softmax", recipe, data, tmp_path / "model.onnx")
-    logits = loop.logits_of(run.model, fashion.images) / run.card.recipe["temperature"]
-    floats, session = logits.softmax(dim=1).numpy(), Session(run.graph)
+    logits = loop.logits_of(run.fitted.model, fashion.images) / run.card.recipe["temperature"]
+    floats, session = logits.softmax(dim=1).numpy(), Session(run.fitted.graph)
     served = session.run(fashion.images)
-    assert b"MatMulInteger" in run.graph
-    assert onnx.load_from_string(run.graph).graph.initializer[0].dims == [784, 16]
+    assert b"MatMulInteger" in run.fitted.graph
+    assert onnx.load_from_string(run.fitted.graph).graph.initializer[0].dims == [784, 16]
     assert np.mean(served.argmax(axis=1) == floats.argmax(axis=1)) >= 0.999
     assert abs(served - floats).max() < 0.01
     assert run.card.metrics["calibration_error"] < 0.02

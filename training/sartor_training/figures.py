@@ -13,6 +13,7 @@ from matplotlib.figure import Figure, SubFigure
 
 from sartor_core import datasets
 from sartor_core.arrays import Pixels
+from sartor_core.card import Card
 from sartor_core.errors import BadInput
 from sartor_core.files import replacing
 from sartor_core.outputs import SIGNATURE, is_our_picture
@@ -20,6 +21,8 @@ from sartor_core.runtime import Session
 from sartor_core.text import shortened
 
 if TYPE_CHECKING:
+    from sartor_training.fitting.loop import Epoch
+    from sartor_training.models.base import Model
     from sartor_training.splits import Splits
     from sartor_training.training import Run
 
@@ -44,45 +47,48 @@ def draw_images(path: Path, images: Pixels, labels: list[str]) -> None:
 
 
 def draw_run(path: Path, run: "Run", data: "Splits") -> None:
-    figure = Figure((12, 9), layout="constrained")
-    curves, weights, answers = figure.subfigures(3, squeeze=False, height_ratios=[3, 2, 4]).flat
-    _draw_curves(curves, run)
-    _draw_weights(weights, run)
-    _draw_answers(answers, run, data)
+    model = run.fitted.model
+    figure = Figure((12, 9 if model else 7), layout="constrained")
+    heights = [3, 2, 4] if model else [3, 4]
+    panels = list(figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat)
+    _draw_curves(panels[0], run.fitted.epochs)
+    if model:
+        _draw_weights(panels[1], model, run.card)
+    _draw_answers(panels[-1], run, data)
     _save(figure, path)
 
 
-def _draw_curves(panel: SubFigure, run: "Run") -> None:
+def _draw_curves(panel: SubFigure, history: "list[Epoch]") -> None:
     loss, accuracy = panel.subplots(1, 2)
-    epochs, marker = [epoch.number for epoch in run.epochs], "." if len(run.epochs) < 50 else ""
-    loss.plot(epochs, [epoch.loss for epoch in run.epochs], marker=marker)
+    epochs, marker = [epoch.number for epoch in history], "." if len(history) < 50 else ""
+    loss.plot(epochs, [epoch.loss for epoch in history], marker=marker)
     loss.set(xlabel="epoch", title="Training loss")
-    training = [epoch.training_accuracy for epoch in run.epochs]
+    training = [epoch.training_accuracy for epoch in history]
     accuracy.plot(epochs, training, marker=marker, label="training")
-    if run.epochs[0].held_out_accuracy is not None:
-        held_out = [epoch.held_out_accuracy for epoch in run.epochs]
+    if history[0].held_out_accuracy is not None:
+        held_out = [epoch.held_out_accuracy for epoch in history]
         accuracy.plot(epochs, held_out, marker=marker, label="held out")
     accuracy.set(xlabel="epoch", title="Accuracy")
     accuracy.legend()
 
 
-def _draw_weights(panel: SubFigure, run: "Run") -> None:
-    pictures = run.model.weight_pictures().numpy()
-    per_class = run.card.model != "cnn"
+def _draw_weights(panel: SubFigure, model: "Model", card: Card) -> None:
+    pictures = model.weight_pictures().numpy()
+    per_class = card.model != "cnn"
     panel.suptitle(f"{'Weights' if per_class else 'First-layer filters'}: red for, blue against")
     limit = float(np.quantile(abs(pictures), 0.998)) or 1
     for at, axes in enumerate(_grid(panel, min(len(pictures), 2 * _COLUMNS))):
         axes.imshow(pictures[at], cmap="RdBu_r", vmin=-limit, vmax=limit)
-        axes.set_title(_short(run.card.labels[at]) if per_class else "", fontsize=9)
+        axes.set_title(_short(card.labels[at]) if per_class else "", fontsize=9)
 
 
 def _draw_answers(panel: SubFigure, run: "Run", data: "Splits") -> None:
     test = data.test[:: max(1, len(data.test) // (2 * _COLUMNS))][: 2 * _COLUMNS]
-    predictions = Session(run.graph).run(test.images).argmax(axis=1)
+    predictions = Session(run.fitted.graph).run(test.images).argmax(axis=1)
     panel.suptitle("Test images: the true label over the predicted one")
     for axes, image, true, predicted in zip(
         _grid(panel, len(test)),
-        data.form.as_shown(test.images),
+        data.form.as_shown(test.pixels),
         test.labels,
         predictions,
         strict=True,

@@ -9,11 +9,11 @@ from sartor_core.card import Provenance
 from sartor_core.datasets import Examples, matching
 from sartor_core.datasets.matching import folded, index_of, with_classes
 from sartor_core.errors import BadInput
-from sartor_core.form import Framing, ImageForm
+from sartor_core.form import Framing, ImageForm, Scaling, described
 from sartor_core.imaging.describe import describe
-from sartor_core.imaging.resize import resize
+from sartor_core.imaging.resize import reshaped
 from sartor_core.limits import MAX_CLASSES
-from sartor_core.text import dimensions, quoted
+from sartor_core.text import quoted
 
 _MOST_HELD_OUT = 3000
 _FEW_PER_CLASS = 3  # too few to spare one for a test set
@@ -38,6 +38,8 @@ class Choices:
     subset: list[str] | None = None  # the classes to keep
     side: int | None = None  # to resize the images to
     framing: Framing = "subject"  # of photos
+    colour: bool | None = None  # by default, photos become grey and small images keep theirs
+    for_backbone: bool = False  # which takes colour, and is calibrated by cross-validation
     transposed: bool | None = None  # by default, only EMNIST's files are
     least_held_out: int = 100
 
@@ -53,20 +55,15 @@ class Division:
 
 def divide(data: str, choices: Choices) -> Division:
     """Training and test images, with none in both."""
-    side = choices.side or 28
-    first = datasets.load(data, "train", photo_form=ImageForm(side, side, framing=choices.framing))
+    first = datasets.load(data, "train", photo_form=photo_form(choices), colour=choices.colour)
     if first.form and choices.transposed:
         raise BadInput("--transposed is for arrays and tables; image files are read as they look")
     transposed = first.transposed if choices.transposed is None else choices.transposed
-    form, notes = first.form or describe(first.images, transposed), list(first.notes)
+    form, notes = first.form or describe(first.pixels, transposed), list(first.notes)
     if not first.undivided:
         test = datasets.load(data, "test", form)
         notes += test.notes
-        if test.images.shape[1:] != form.size:
-            raise BadInput(
-                f"{test.source} has {dimensions(test.images.shape[1:])} images, "
-                f"but the training images are {dimensions(form.size)}"
-            )
+        check_same_shape(test, form)
         keys, test_keys = first.keys(), test.keys()
         copied, in_test = np.isin(test_keys, keys).mean(), np.isin(keys, test_keys)
         if copied <= 0.01:
@@ -84,10 +81,27 @@ def divide(data: str, choices: Choices) -> Division:
     return Division(training, test, form, True, notes)
 
 
+def check_same_shape(test: Examples, form: ImageForm) -> None:
+    if test.images.shape[1:] != form.shape:
+        raise BadInput(
+            f"{test.source} has {described(test.images.shape[1:])} images, "
+            f"but the training images are {described(form.shape)}"
+        )
+
+
+def photo_form(choices: Choices) -> ImageForm:
+    side = choices.side or (32 if choices.colour else 28)
+    if not (choices.colour or choices.for_backbone):
+        return ImageForm(side, side, framing=choices.framing)
+    return ImageForm.whole(
+        (side, side, 3), Scaling([side] if choices.framing == "subject" else None)
+    )
+
+
 def prepare(data: str, name: str, choices: Choices | None = None) -> Splits:
     choices = choices or Choices()
     whole = divide(data, choices)
-    classes, numbers = _classes(data, whole.training, whole.test, choices.labels)
+    classes, numbers = classes_of(data, whole.training, whole.test, choices.labels)
     kept = (
         _distinct([_chosen(it, classes, numbers) for it in choices.subset])
         if choices.subset
@@ -115,8 +129,8 @@ def prepare(data: str, name: str, choices: Choices | None = None) -> Splits:
 
     count = min(len(training) // 8, _MOST_HELD_OUT)
     held = np.random.default_rng(0).permutation(len(training)) < count
-    held &= count >= choices.least_held_out
-    parts = (_resized(part, choices.side) for part in (training[~held], training[held], test))
+    held &= count >= choices.least_held_out and not choices.for_backbone
+    parts = (_resized(part, choices) for part in (training[~held], training[held], test))
     fitted_on, held_out, test = parts
     notes = whole.notes + _remarks(whole.form, kept, fitted_on, test)
     originals = training[held] if held.any() else training
@@ -125,7 +139,7 @@ def prepare(data: str, name: str, choices: Choices | None = None) -> Splits:
     )
 
 
-def _classes(
+def classes_of(
     data: str, training: Examples, test: Examples, names: list[str] | None
 ) -> tuple[list[str], list[int] | None]:
     """The classes in order, and the data's number for each where that needs recording."""
@@ -148,9 +162,9 @@ def _remarks(form: ImageForm, classes: list[str], training: Examples, test: Exam
     notes = []
     if form.transposed:
         notes.append("The images are stored transposed, so image files will be turned to match.")
-    if form.white < 255:
+    if form.has_own_levels:
         notes.append(
-            f"The pixels run from 0 to {form.white}, so image files will be scaled to that."
+            f"The pixels run from {form.black} to {form.white}, and image files will match that."
         )
     for part, lack in [
         (training, "no training image, so the model cannot learn them"),
@@ -177,5 +191,10 @@ def _chosen(entry: str, classes: list[str], numbers: list[int] | None) -> str:
     return classes[at]
 
 
-def _resized(examples: Examples, side: int | None) -> Examples:
-    return replace(examples, images=resize(examples.images, (side, side))) if side else examples
+def _resized(examples: Examples, choices: Choices) -> Examples:
+    """A backbone takes its images one at a time, and other models need them all in memory."""
+    shape = examples.images.shape[1:]
+    size = (choices.side, choices.side) if choices.side else shape[:2]
+    if choices.for_backbone:
+        return replace(examples, images=reshaped(examples.images, (*size, 3)))
+    return replace(examples, images=np.asarray(reshaped(examples.images, size + shape[2:])))

@@ -2,26 +2,32 @@
 
 import time
 from collections import deque
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from sartor_core.arrays import Images
 from sartor_core.card import Card
 from sartor_core.cpus import usable_cpus
 from sartor_core.drift import input_statistics
+from sartor_core.form import channels_in
 from sartor_core.runtime import Session
 from sartor_core.terminal import say
 from sartor_training.export import writing
 from sartor_training.export.file_check import with_working_form
 from sartor_training.fitting.calibration import best_temperature, folds
-from sartor_training.fitting.loop import Epoch, fit, logits_of, tensors
+from sartor_training.fitting.loop import Epoch, Fitted, fit, logits_of, tensors
 from sartor_training.fitting.recipe import Recipe
+from sartor_training.hub.sources import Source
+from sartor_training.models import PRETRAINED
 from sartor_training.models.base import Model
 from sartor_training.models.softmax import softmax
+from sartor_training.pretrained import fitting as pretrained
+from sartor_training.pretrained import head
 from sartor_training.splits import Splits
 
 _TORCH_THREADS = torch.get_num_threads()
@@ -29,13 +35,9 @@ _MOST_EPOCH_LINES = 40
 _MOST_LISTED_IMAGES = 20
 
 
-@dataclass(frozen=True)
-class Run:
-    model: Model
+class Run(NamedTuple):
+    fitted: Fitted
     card: Card
-    graph: bytes
-    epochs: list[Epoch]
-    seconds: float  # of fitting alone
 
 
 def model_class(kind: str) -> type[Model]:
@@ -45,14 +47,43 @@ def model_class(kind: str) -> type[Model]:
 
 def recipe_for(kind: str, name: str, images: int, **chosen: Any) -> Recipe:
     """The model's recipe, with each setting that the user chose in place of the default."""
-    recipe = model_class(kind).default_recipe
-    if kind != "template":
+    if kind == PRETRAINED:
+        recipe = head.RECIPE.stretched_for(images, head.LEAST_STEPS)
+    else:
+        recipe = model_class(kind).default_recipe
+    if kind not in ("template", PRETRAINED):
         recipe = recipe.as_textbook() if name == "textbook" else recipe.stretched_for(images)
     return Recipe(**asdict(recipe) | {key: it for key, it in chosen.items() if it is not None})
 
 
-def train(kind: str, recipe: Recipe, data: Splits, path: Path) -> Run:
-    torch.set_num_threads(min(usable_cpus(), _TORCH_THREADS) if model_class(kind).threaded else 1)
+def train(
+    kind: str, recipe: Recipe, data: Splits, path: Path, backbone: Source | None = None
+) -> Run:
+    threaded = not backbone and model_class(kind).threaded
+    torch.set_num_threads(min(usable_cpus(), _TORCH_THREADS) if threaded else 1)
+    fitted = pretrained.fit(backbone, recipe, data) if backbone else _fit(kind, recipe, data)
+    shape = data.training.images.shape[1:]
+    card = Card(
+        model=kind,
+        labels=data.labels,
+        height=shape[0],
+        width=shape[1],
+        channels=channels_in(shape),
+        form=data.form,
+        data=data.provenance,
+        recipe=fitted.recipe,
+        metrics=writing.measure(data.test, fitted.test_probabilities)
+        | {"parameters": fitted.parameters},
+        input_statistics=input_statistics(data.training.images),
+        marks_unfamiliar=fitted.marks_unfamiliar,
+        probe_tolerance=fitted.probe_tolerance,
+    )
+    card = with_working_form(card, fitted.graph, data.originals)
+    writing.write(path, fitted.graph, card, _unseen_or_else_training(data))
+    return Run(fitted, card)
+
+
+def _fit(kind: str, recipe: Recipe, data: Splits) -> Fitted:
     started = time.perf_counter()
     model = model_class(kind)(data.training, len(data.labels), recipe)
     epochs = []
@@ -68,26 +99,16 @@ def train(kind: str, recipe: Recipe, data: Splits, path: Path) -> Run:
     for remark in model.remarks(data.labels):
         say(remark)
 
-    temperature = _temperature(model, data)
-    sample = (data.held_out if len(data.held_out) else data.training).images
+    temperature, sample = _temperature(model, data), _unseen_or_else_training(data)
     expected = softmax(logits_of(model, sample) / temperature).numpy()
     graph = writing.first_faithful(model.candidates(temperature), sample, expected)
+    settings = asdict(recipe) | {"temperature": round(temperature, 5)}
+    answers = Session(graph).run(data.test.images)
+    return Fitted(graph, answers, settings, model.parameter_count(), epochs, seconds, model)
 
-    card = Card(
-        model=kind,
-        labels=data.labels,
-        height=model.height,
-        width=model.width,
-        form=data.form,
-        data=data.provenance,
-        recipe=asdict(recipe) | {"temperature": round(temperature, 5)},
-        metrics=writing.measure(data.test, Session(graph).run(data.test.images))
-        | {"parameters": model.parameter_count()},
-        input_statistics=input_statistics(data.training.images),
-    )
-    card = with_working_form(card, graph, data.originals)
-    writing.write(path, graph, card, sample)
-    return Run(model, card, graph, epochs, seconds)
+
+def _unseen_or_else_training(data: Splits) -> Images:
+    return (data.held_out if len(data.held_out) else data.training).images
 
 
 def _temperature(model: Model, data: Splits) -> float:

@@ -123,6 +123,7 @@ def _row(answers: Predictions, at: int, top: int, min_confidence: float) -> Row:
         return {"error": str(error)}
     answer = answers[at]
     row: Row = {"label": answer.label, "label_id": answer.label_id, "confidence": answer.confidence}
+    row["unfamiliar"] = answer.unfamiliar
     if min_confidence:
         row["uncertain"] = answer.confidence < min_confidence
         if row["uncertain"]:
@@ -145,6 +146,7 @@ def _table(labels: list[str]) -> Callable[[Row], None]:
             line = f"{'error':<{width + 7}}  {row['path']}: {row['error']}"
         else:
             line = "  ".join([*map(column, [row, *row.get("top", [])[1:]]), row["path"]])
+            line += "  (unfamiliar)" if row["unfamiliar"] else ""
         click.echo(printable(line))
 
     return show
@@ -153,7 +155,7 @@ def _table(labels: list[str]) -> Callable[[Row], None]:
 def _csv(top: int) -> Callable[[Row], None]:
     others = [f"{name}_{rank}" for rank in range(2, top + 1) for name in ("label", "confidence")]
     header = ["path", "label", "label_id", "confidence", *others, "uncertain", "error"]
-    header += ["model", "version", "digest"]
+    header += ["model", "version", "digest", "unfamiliar"]
     writer = csv.DictWriter(sys.stdout, header, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
 

@@ -5,8 +5,9 @@ import click
 
 from sartor_client.commands import options
 from sartor_client.results import Listing, ModelInfo
+from sartor_core.form import described
 from sartor_core.terminal import json_flag, print_json, table
-from sartor_core.text import dimensions, printable
+from sartor_core.text import printable
 
 
 @click.command()
@@ -43,7 +44,7 @@ def _row(model: ModelInfo, listing: Listing) -> list[object]:
         name,
         version,
         card.model,
-        dimensions(card.size),
+        described(card.shape),
         len(card.labels),
         "unverified" if accuracy is None else f"{accuracy:.2%}",
         digest[:12],

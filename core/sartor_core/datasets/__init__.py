@@ -11,8 +11,18 @@ from sartor_core.datasets.examples import Examples, Split
 from sartor_core.datasets.layout import Part
 from sartor_core.errors import BadInput
 from sartor_core.form import ImageForm
+from sartor_core.imaging.resize import greyed
 
-__all__ = ["BUILT_IN", "PHOTO_FORM", "Examples", "Split", "files_of", "load", "would_join"]
+__all__ = [
+    "BUILT_IN",
+    "PHOTO_FORM",
+    "Examples",
+    "Split",
+    "files_of",
+    "holds_photos",
+    "load",
+    "would_join",
+]
 
 BUILT_IN = {"fashion-mnist": fashion_mnist.load, "glyphs": glyphs.load}
 PHOTO_FORM = ImageForm(28, 28)
@@ -22,19 +32,40 @@ _EMNIST = re.compile(r"emnist[-_](byclass|bymerge|balanced|letters|digits|mnist)
 
 
 def load(
-    data: str, split: Split, form: ImageForm | None = None, photo_form: ImageForm = PHOTO_FORM
+    data: str,
+    split: Split,
+    form: ImageForm | None = None,
+    photo_form: ImageForm = PHOTO_FORM,
+    colour: bool | None = None,
+    may_skip_many: bool = False,
 ) -> Examples:
     """Read one split, or everything where the data set is undivided.
 
-    Image files are converted to `form`. Without one, small images keep their own form, and
-    photos get `photo_form`.
+    Image files are converted to `form`. Without one, photos get `photo_form`, and small images
+    keep their own form: in colour if they have colours, unless `colour` says otherwise.
     """
     if data in BUILT_IN:
         return BUILT_IN[data](split)
     with _reading(data) as path:
         found = layout.find(path)
-        examples = _read(found.part(split), form, photo_form)
+        examples = _read(found.part(split), form, photo_form, colour)
+    if examples.unreadable and not may_skip_many:
+        from sartor_core.datasets import folder
+
+        folder.check_few_skipped(examples)
     return replace(examples, undivided=not found.test, notes=[*found.notes, *examples.notes])
+
+
+def holds_photos(data: str) -> bool:
+    """Whether it is a folder of image files, most of them larger than 64 pixels."""
+    if data in BUILT_IN:
+        return False
+    with _reading(data) as path:
+        if not (isinstance(part := layout.find(path).train, Path) and part.is_dir()):
+            return False
+        from sartor_core.datasets import folder
+
+        return folder.holds_photos(part)
 
 
 def files_of(data: str) -> list[Path]:
@@ -68,12 +99,21 @@ def _files(part: Part) -> list[Path]:
     return [file for members in folder.files_by_class(part).values() for file in members]
 
 
-def _read(part: Part, form: ImageForm | None, photo_form: ImageForm) -> Examples:
+def _read(
+    part: Part, form: ImageForm | None, photo_form: ImageForm, colour: bool | None
+) -> Examples:
     if isinstance(part, Path) and part.is_dir():
         from sartor_core.datasets import folder  # the only form that needs the imaging libraries
 
-        return folder.read(part, form, photo_form)
+        return folder.read(part, form, photo_form, colour)
     examples = table.read(part) if isinstance(part, Path) else part.read()
+    wants_colour = form.channels > 1 if form else colour
+    if examples.images.shape[3:] and not wants_colour:
+        from sartor_core.imaging.describe import has_colours
+
+        if wants_colour is False or not has_colours(examples.pixels):
+            # The keys stay, so that a grey and a colour model hold out the same images.
+            examples = replace(examples, images=greyed(examples.pixels), file_keys=examples.keys())
     return replace(examples, transposed=bool(_EMNIST.match(Path(examples.source).name.lower())))
 
 

@@ -1,4 +1,4 @@
-"""Labelled images in memory."""
+"""Labelled images."""
 
 import hashlib
 import zlib
@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sartor_core.arrays import Floats, Integers, Pixels
+from sartor_core.arrays import Floats, Images, Integers, LazyImages, Pixels
 from sartor_core.errors import BadInput
 from sartor_core.form import ImageForm
 from sartor_core.text import dimensions
@@ -24,7 +24,7 @@ _MAX_LABEL = 2**31 - 1
 @dataclass(frozen=True)
 class Examples:
     source: str
-    images: Pixels
+    images: Images  # photos stay on disk until they are used
     labels: Integers
     classes: list[str] | None = None  # None where the labels are bare numbers
     undivided: bool = False  # the source has no training and test parts of its own
@@ -36,19 +36,27 @@ class Examples:
     files: NDArray[np.object_] | None = None
     file_keys: Integers | None = None
     byte_keys: Integers | None = None  # the keys by which models of format 1 know photos
+    file_digests: NDArray[np.object_] | None = None  # the SHA-256 of each photo that stays on disk
+    unreadable: dict[str, str] = field(default_factory=dict)  # the reason for each skipped file
+
+    @property
+    def pixels(self) -> Pixels:
+        """All the images, in memory."""
+        return np.asarray(self.images)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, chosen: slice | NDArray[Any]) -> Self:
-        arrays = {name: it for name, it in vars(self).items() if isinstance(it, np.ndarray)}
+        kinds = np.ndarray, LazyImages
+        arrays = {name: it for name, it in vars(self).items() if isinstance(it, kinds)}
         return replace(self, **{name: it[chosen] for name, it in arrays.items()})  # type: ignore[arg-type]
 
     def keys(self) -> Integers:
         """A number for each image that depends on its content alone."""
         if self.file_keys is not None:
             return self.file_keys
-        return np.fromiter(map(zlib.crc32, self.images), np.uint32, len(self))
+        return np.fromiter(map(zlib.crc32, self.pixels), np.uint32, len(self))
 
     def split_by_content(self) -> tuple[Self, Self]:
         """Training and test parts. No image changes sides when others are added or renamed."""
@@ -59,7 +67,8 @@ class Examples:
         return np.asarray(self.keys() % 5 == 0)
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.images.data)
+        content = self.keys() if isinstance(self.images, LazyImages) else self.images
+        digest = hashlib.sha256(np.ascontiguousarray(content).data)
         digest.update(self.labels.astype("<u2").data)
         return digest.hexdigest()
 
@@ -108,7 +117,7 @@ def _white_levels(rows: Floats) -> Integers:
 
 def _change_of_scale(source: Path | str, images: Pixels) -> list[str]:
     """A dim stretch may be another scale, such as 0–16, or a dark class. Only the user knows."""
-    peaks = images.max(axis=(1, 2))
+    peaks = images.reshape(len(images), -1).max(axis=1)
     bright = np.flatnonzero(peaks > 127)
     if not len(bright):
         return []
@@ -126,12 +135,14 @@ def _change_of_scale(source: Path | str, images: Pixels) -> list[str]:
 def _shaped(source: Path | str, images: NDArray[Any]) -> NDArray[Any]:
     if images.ndim == 2 and (side := round(images.shape[1] ** 0.5)) ** 2 == images.shape[1]:
         return images.reshape(-1, side, side)
-    if images.ndim == 4 and 1 in (images.shape[1], images.shape[3]):
-        return images.squeeze(3 if images.shape[3] == 1 else 1)
-    if images.ndim != 3:
+    if images.ndim == 4 and images.shape[3] not in (1, 3) and images.shape[1] in (1, 3):
+        images = images.transpose(0, 2, 3, 1)  # torch keeps the channels first
+    if images.ndim == 4 and images.shape[3] == 1:
+        return images[..., 0]
+    if images.shape[3:] not in ((), (3,)) or images.ndim < 3:
         raise BadInput(
-            f"{source}: each image has the shape {dimensions(images.shape[1:])}; "
-            "expected grey images, as height × width or as flat squares"
+            f"{source}: each image has the shape {dimensions(images.shape[1:])}; expected height "
+            "× width, with 1 or 3 channels before or after those, or grey images as flat squares"
         )
     return images
 

@@ -1,12 +1,12 @@
 """Fashion-MNIST (MIT, © Zalando SE): from the cache, Debian's package or a mirror."""
 
 import hashlib
-import os
 import struct
 from pathlib import Path
 
 import numpy as np
 
+from sartor_core import files
 from sartor_core.arrays import Pixels
 from sartor_core.datasets import idx
 from sartor_core.datasets.examples import Examples, Split
@@ -46,8 +46,7 @@ def load(split: Split) -> Examples:
 
 
 def cache_folder() -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    return Path(os.environ.get("SARTOR_CACHE") or caches / "sartor") / "fashion-mnist"
+    return files.cache_folder() / "fashion-mnist"
 
 
 def _obtain(name: str) -> Pixels:

@@ -9,9 +9,11 @@ from sartor_core import datasets
 from sartor_core.card import Card, Provenance
 from sartor_core.datasets.examples import Examples
 from sartor_core.errors import BadInput
-from sartor_core.text import dimensions, quoted
+from sartor_core.form import described
+from sartor_core.text import quoted
 
 SKETCH_SIZE = 512
+_MOSTLY_FOUND = 0.9
 _STRAY_SHARE = 0.05  # a few shared images do not make a data set the model's own
 
 
@@ -27,6 +29,11 @@ def fitted_to(card: Card, examples: Examples) -> tuple[Examples, list[str]]:
     seen = trained_share(card.data, examples)
     if seen > _STRAY_SHARE and card.data and card.data.split_by_content:
         everything = len(examples)
+        if (found := np.isin(card.data.sketch, examples.keys()).mean()) < _MOSTLY_FOUND:
+            notes.append(
+                f"Only {found:.0%} of the model's training images are here unchanged. If the "
+                "others were saved anew, some count as test images, and the accuracy flatters."
+            )
         examples = examples.split_by_content()[1]
         notes.append(
             f"Using the test split that training held out: {len(examples):,} "
@@ -43,10 +50,10 @@ def fitted_to(card: Card, examples: Examples) -> tuple[Examples, list[str]]:
         notes.append(f"Using the {len(subset):,} images of the model's {len(card.labels)} classes.")
     if not len(subset):
         raise BadInput(f"{examples.source} has no test images of the model's classes")
-    if (size := subset.images.shape[1:]) not in (card.size, card.form.size):
+    if (shape := subset.images.shape[1:])[:2] not in (card.shape[:2], card.form.size):
         raise BadInput(
-            f"{examples.source} has {dimensions(size)} images, "
-            f"but the model takes {dimensions(card.size)}"
+            f"{examples.source} has {described(shape)} images, "
+            f"but the model takes {described(card.shape)}"
         )
     return subset, notes
 
@@ -140,7 +147,11 @@ def numbers_for(names: list[str], own: list[int] | None) -> list[int] | None:
 def keyed_for(data: Provenance | None, examples: Examples) -> Examples:
     """With the keys by which this model's data was split."""
     by_bytes = data and data.photo_keys == "bytes"
-    return replace(examples, file_keys=examples.byte_keys) if by_bytes else examples
+    return (
+        replace(examples, file_keys=examples.byte_keys)
+        if by_bytes and examples.files is not None
+        else examples
+    )
 
 
 def sketch(examples: Examples) -> list[int]:

@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from sartor_core.arrays import Pixels
-from sartor_core.errors import BlankImage
 from sartor_core.form import ImageForm
-from sartor_core.imaging import placement
+from sartor_core.imaging import placement, scaling
 from sartor_core.imaging.decode import Picture, read_picture
 from sartor_core.imaging.placement import GROUND_TOLERANCE
 from sartor_core.imaging.resize import resize
@@ -19,20 +18,23 @@ _SAME_SHAPE = 0.15  # how far two aspect ratios may differ
 
 
 def to_pixels(data: bytes, form: ImageForm, max_memory: float = math.inf) -> Pixels:
-    """The [height, width] pixels that a model of this form should see for the file.
+    """The pixels that a model of this form should see for the file.
 
     Thread-safe and deterministic. Raises `BlankImage`, `TooLarge` or `BadInput`, nothing else.
     """
+    if form.scaling:
+        side = scaling.side_to_decode(form, form.scaling)
+        return convert(read_picture(data, side, max_memory, of=min), form)
     return convert(read_picture(data, max(WORKING_SIDE, *form.size), max_memory), form)
 
 
 def convert(picture: Picture, form: ImageForm) -> Pixels:
+    scaling.check_not_blank(picture, form)
+    if form.scaling:
+        return scaling.scaled(picture, form, form.scaling)
     grey = picture.grey
-    if grey.min() == grey.max():
-        raise BlankImage("the image is blank: every pixel has the same shade")
-    if grey.max() <= form.white < 255:  # saved with the data set's own dim values
-        grey = ImageForm(*form.size, white=form.white).as_shown(grey)
-        picture = picture.with_grey(grey)
+    if form.has_own_levels and _has_levels_of(form, grey):
+        picture = picture.with_grey(grey := form.stretched(grey))
 
     size = (form.width, form.height) if form.transposed else form.size
     if form.framing == "full":
@@ -44,9 +46,16 @@ def convert(picture: Picture, form: ImageForm) -> Pixels:
 
             on_dark = frame_subject(picture, size, form.fill)
         pixels = on_dark if form.ground == "dark" else 255 - on_dark
-    if form.white < 255:
-        pixels = np.rint(pixels * (form.white / 255))
+    if form.has_own_levels:
+        pixels = np.rint(form.black + pixels * ((form.white - form.black) / 255))
     return np.ascontiguousarray(pixels.T if form.transposed else pixels, np.uint8)
+
+
+def _has_levels_of(form: ImageForm, grey: Pixels) -> bool:
+    """Whether the file was saved with the data set's own values. JPEG overshoots those a little."""
+    below, above = form.black - grey.astype(np.int16), grey - np.int16(form.white)
+    outside, contrast = np.maximum(below, above), form.white - form.black
+    return bool(outside.max() <= contrast / 2 + 8 and np.mean(outside > contrast / 8 + 4) <= 0.02)
 
 
 def _already_framed(

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,6 +16,8 @@ from sartor_core.imaging.formats import opened
 from sartor_core.imaging.memory import memory_needed
 from sartor_core.limits import MIB
 
+Side = Callable[[int, int], int]  # `max` for the longer side, or `min` for the shorter
+
 _GREY_MODES = ("1", "L", "LA")
 _DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
 _TURNS = {
@@ -26,6 +29,8 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_QUARTER_TURNS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
+_RESULT_BYTES = 16  # a pixel
 _STRIP_PIXELS = 1 << 19
 # Huge images are decoded one at a time, so peak memory does not grow with the number of callers.
 _HUGE = 128 * MIB
@@ -36,7 +41,12 @@ _huge_decode = threading.Lock()
 class Picture:
     image: Image.Image  # upright and opaque, in mode L or RGB
     cutout: Pixels | None  # the alpha channel, where it outlines a subject with colours of its own
-    reduced: bool  # whether the file holds more pixels than these
+    full_size: tuple[int, int]  # the file's own width and height, upright
+    in_colour: Image.Image  # as `image`, except that a drawing in one ink keeps that ink's colour
+
+    @property
+    def reduced(self) -> bool:
+        return self.image.size != self.full_size
 
     @property
     def grey(self) -> Pixels:
@@ -46,37 +56,43 @@ class Picture:
         return replace(self, image=Image.fromarray(grey))
 
 
-def read_grey(data: bytes, max_side: int) -> Pixels | None:
-    """The file's grey pixels as they are, or None, without decoding, if a side is too long."""
+def read_small(data: bytes, max_side: int) -> Picture | None:
+    """The file's picture as it is, or None, without decoding, if a side is too long."""
     with opened(data) as image:
-        return None if max(image.size) > max_side else _decode(image, max_side).grey
+        return None if max(image.size) > max_side else _decode(image, max_side, max)
 
 
-def read_picture(data: bytes, side: int, max_memory: float = math.inf) -> Picture:
-    """The file's picture, shrunk by a whole factor to a longer side no shorter than `side`.
+def read_picture(data: bytes, side: int, max_memory: float = math.inf, of: Side = max) -> Picture:
+    """The file's picture, shrunk by a whole factor so that one side stays at least `side`.
 
     Raises `TooMuchMemory`, before decoding, if that would take more than `max_memory` bytes.
     """
     with opened(data) as image:
-        return _decode(image, side, max_memory)
+        return _decode(image, side, of, max_memory)
 
 
-def _decode(image: Image.Image, side: int, max_memory: float = math.inf) -> Picture:
+def _decode(image: Image.Image, side: int, of: Side, max_memory: float = math.inf) -> Picture:
     width, height = image.size
-    factor = max(width, height) // side
+    factor = of(width, height) // side
     if factor > 1:  # JPEG can skip most of its work for a smaller result
         image.draft(None, (max(1, width // factor), max(1, height // factor)))
+    factor = max(1, of(*image.size) // side)
     memory = memory_needed(image, (width, height))
+    if of is min:  # the result can then be large, and flattening copies it
+        memory += _RESULT_BYTES * image.width * image.height // factor**2
     if memory > max_memory:
         raise TooMuchMemory(f"this {image.format} image of {width:,}×{height:,} pixels", memory)
     with _huge_decode if memory > _HUGE else contextlib.nullcontext():
         _match_transparency_depth(image)
-        image.load()
-        small = _shrink(image, max(1, max(image.size) // side))
+        before = image.size
+        image.load()  # which turns a TIFF by itself
+        small = _shrink(image, factor)
         turn = _turn(image)
+        is_turned = (image.size != before) != (turn in _QUARTER_TURNS)
         image.close()
-    flat, cutout = _flatten(small if turn is None else small.transpose(turn))
-    return Picture(flat, cutout, reduced=factor > 1)
+    upright = small if turn is None else small.transpose(turn)
+    flat, cutout, in_colour = _flatten(upright)
+    return Picture(flat, cutout, (height, width) if is_turned else (width, height), in_colour)
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -130,17 +146,19 @@ def _eight_bit(image: Image.Image, white: float | None) -> Image.Image:
     return grey
 
 
-def _flatten(image: Image.Image) -> tuple[Image.Image, Pixels | None]:
-    """Remove the alpha channel, keeping whatever it shows."""
+def _flatten(image: Image.Image) -> tuple[Image.Image, Pixels | None, Image.Image]:
+    """Remove the alpha channel, keeping whatever it shows. `Picture` names the results."""
     if not image.mode.endswith("A"):
-        return image, None
+        return image, None, image
     alpha, colour = np.asarray(image.getchannel("A")), image.convert(image.mode[:-1])
     if alpha.min() == alpha.max() > 0:
-        return colour, None
+        return colour, None, colour
     visible = np.asarray(colour.convert("L"))[alpha > alpha.max() // 2]
-    if visible.size == 0 or np.ptp(visible) <= 8:
-        # One ink, so the picture lives in the alpha channel. Light ink needs a dark ground.
-        light = visible.size > 0 and visible.min() > 127
-        return Image.fromarray(alpha if light else 255 - alpha), None
-    ground = Image.new(colour.mode, colour.size, "white")
-    return Image.composite(colour, ground, image.getchannel("A")), alpha
+    # With one ink, the picture lives in the alpha channel. Light ink needs a dark ground.
+    one_ink = visible.size == 0 or np.ptp(visible) <= 8
+    light = one_ink and visible.size > 0 and visible.min() > 127
+    ground = Image.new(colour.mode, colour.size, "black" if light else "white")
+    flat = Image.composite(colour, ground, image.getchannel("A"))
+    if one_ink:
+        return Image.fromarray(alpha if light else 255 - alpha), None, flat
+    return flat, alpha, flat

@@ -5,26 +5,56 @@ from dataclasses import replace
 import numpy as np
 
 from sartor_core.arrays import Pixels
-from sartor_core.form import Ground, ImageForm
+from sartor_core.form import Ground, ImageForm, Scaling
 from sartor_core.imaging import placement
 from sartor_core.imaging.placement import GROUND_TOLERANCE, borders
 
 _SAMPLE = 10_000
+_LEAST_TINT = 3  # levels; JPEG leaves less than this
 _DIM = 127  # images that never get brighter than this have a scale of their own, such as 0–16
 
 
 def describe(images: Pixels, transposed: bool = False) -> ImageForm:
+    if images.ndim == 4:
+        return ImageForm.whole(images.shape[1:], Scaling())
     brightest = int(images.max())
     white = brightest if 0 < brightest <= _DIM else 255
     _, height, width = images.shape
     form = ImageForm(height, width, framing="full", white=white, transposed=transposed)
-    sample = form.as_shown(images[:: max(1, len(images) // _SAMPLE)])
-    on_dark: dict[Ground, Pixels] = {"dark": sample, "light": 255 - sample}
+    sample = images[:: max(1, len(images) // _SAMPLE)]
+    return _with_ground(form, sample) or _on_grey_paper(form, sample) or form
+
+
+def _with_ground(form: ImageForm, sample: Pixels) -> ImageForm | None:
+    shown = form.as_shown(sample)
+    on_dark: dict[Ground, Pixels] = {"dark": shown, "light": 255 - shown}
     for test in (_is_bordered, _is_cropped_tightly):
         for ground, candidates in on_dark.items():
             if test(candidates) and candidates.max() > GROUND_TOLERANCE:
                 return _with_subjects(replace(form, ground=ground), candidates)
-    return form
+    return None
+
+
+def _on_grey_paper(form: ImageForm, sample: Pixels) -> ImageForm | None:
+    """If all the ink is on one side of a plain ground's shade, that shade is white or black."""
+    paper = int(np.median(borders(sample)))
+    darkest, lightest = map(int, np.quantile(sample, [0.001, 0.999]))
+    if np.mean(abs(borders(sample) - np.int16(paper)) <= GROUND_TOLERANCE) < 0.9:
+        return None
+    if lightest - paper <= GROUND_TOLERANCE < (paper - darkest) / 2:
+        return _with_ground(replace(form, black=darkest, white=paper), sample)
+    if paper - darkest <= GROUND_TOLERANCE < (lightest - paper) / 2:
+        return _with_ground(replace(form, black=paper, white=lightest), sample)
+    return None
+
+
+def has_colours(images: Pixels) -> bool:
+    """Whether RGB images hold more than shades between two colours, as ink on paper does."""
+    colours = images[:: max(1, len(images) // 500)].reshape(-1, 3)
+    colours = colours[:: max(1, len(colours) // 500_000)].astype(np.float32)
+    colours -= colours.mean(axis=0)
+    _, second, first = np.linalg.eigvalsh(colours.T @ colours / len(colours))
+    return bool(second > max(_LEAST_TINT**2, first / 400))
 
 
 def _is_bordered(on_dark: Pixels) -> bool:

@@ -1,12 +1,33 @@
-"""Scales grey images, one or a batch, with the same arithmetic."""
+"""Scales arrays of images, one or a batch, with the same arithmetic. Needs NumPy alone."""
 
 import functools
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Pixels
+from sartor_core.arrays import Floats, Images, LazyImages, Pixels
+from sartor_core.form import Shape, channels_in, is_photo
 
 _CHUNK_PIXELS = 1 << 20
+_LUMA = np.array([19595, 38470, 7471], np.uint32)  # Pillow's weights, in 65,536ths
+
+
+def reshaped(images: Images, shape: Shape) -> Images:
+    """The images at another size, in grey or in colour. Large results are made on demand."""
+    if images.shape[1:] == shape:
+        return images
+    if len(images) > 1 and (is_photo(shape) or isinstance(images, LazyImages)):
+        return LazyImages(lambda at: reshaped(images[at : at + 1], shape)[0], len(images), shape)
+    pixels, size = np.asarray(images), (shape[0], shape[1])
+    if pixels.ndim == 4 and channels_in(shape) > 1:
+        return np.stack([resize(pixels[..., channel], size) for channel in range(3)], axis=3)
+    grey = resize(greyed(pixels), size)
+    return np.stack([grey] * 3, axis=3) if channels_in(shape) > 1 else grey
+
+
+def greyed(images: Pixels) -> Pixels:
+    if images.ndim == 3:
+        return images
+    return np.stack([((image @ _LUMA + 2**15) >> 16).astype(np.uint8) for image in images])
 
 
 def resize(images: Pixels, size: tuple[int, int]) -> Pixels:

@@ -83,12 +83,14 @@ def _opened(ink: Pixels, level: int, rows: int) -> Pixels:
 
 
 def _erase_frame(ink: Pixels, level: int, faintest: int, thickest: int) -> Pixels | None:
-    """A thin rectangle round everything else."""
+    """A thin rectangle round everything else. A side may be missing, as on many forms."""
     mask = masks.above(ink, level + faintest)
     outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     if not outlines:
         return None
-    outline = max(outlines, key=cv2.contourArea)
+    drawn = max(outlines, key=lambda it: cv2.contourArea(cv2.convexHull(it)))
+    outline = cv2.convexHull(drawn)
+    is_open = cv2.contourArea(drawn) < 0.93 * cv2.contourArea(outline)
     _, sides, _ = cv2.minAreaRect(outline)
     if min(sides) < 12 or cv2.contourArea(outline) < 0.93 * math.prod(sides):
         return None
@@ -101,6 +103,8 @@ def _erase_frame(ink: Pixels, level: int, faintest: int, thickest: int) -> Pixel
         if ring.any() and mask[ring].mean() < 0.2:
             inside = depth > thickness + 1
             subject = mask * inside
+            if is_open and inside[tuple(np.asarray(drawn, int).reshape(-1, 2).T[::-1])].any():
+                return None  # such as an N or a Z
             # What fills the box from side to side belongs to it, as the bar of a square 8 does.
             spans = np.divide(subject[masks.bounds(subject)].shape, box[masks.bounds(box)].shape)
             fits = spans.max() >= 0.15 and not (spans.min() < 0.2 and spans.max() > 0.7)

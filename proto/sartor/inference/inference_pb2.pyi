@@ -286,11 +286,13 @@ class ModelConfigResponse(_message.Message):
     class _DataTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[ModelConfigResponse._DataType.ValueType], _builtins.type):
         DESCRIPTOR: _descriptor.EnumDescriptor
         TYPE_INVALID: ModelConfigResponse._DataType.ValueType  # 0
+        TYPE_BOOL: ModelConfigResponse._DataType.ValueType  # 1
         TYPE_UINT8: ModelConfigResponse._DataType.ValueType  # 2
         TYPE_FP32: ModelConfigResponse._DataType.ValueType  # 11
 
     class DataType(_DataType, metaclass=_DataTypeEnumTypeWrapper): ...
     TYPE_INVALID: ModelConfigResponse.DataType.ValueType  # 0
+    TYPE_BOOL: ModelConfigResponse.DataType.ValueType  # 1
     TYPE_UINT8: ModelConfigResponse.DataType.ValueType  # 2
     TYPE_FP32: ModelConfigResponse.DataType.ValueType  # 11
 
@@ -549,17 +551,21 @@ class ModelInferResponse(_message.Message):
         class Contents(_message.Message):
             DESCRIPTOR: _descriptor.Descriptor
 
+            BOOL_CONTENTS_FIELD_NUMBER: _builtins.int
             FP32_CONTENTS_FIELD_NUMBER: _builtins.int
+            @_builtins.property
+            def bool_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
             @_builtins.property
             def fp32_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
             def __init__(
                 self,
                 *,
+                bool_contents: _abc.Iterable[_builtins.bool] | None = ...,
                 fp32_contents: _abc.Iterable[_builtins.float] | None = ...,
             ) -> None: ...
             _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
             def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-            _ClearFieldArgType: _TypeAlias = _typing.Literal["fp32_contents", b"fp32_contents"]  # noqa: Y015
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["bool_contents", b"bool_contents", "fp32_contents", b"fp32_contents"]  # noqa: Y015
             def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
             def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asartor/v1/classifier.proto\x12\tsartor.v1\"\xe6\x01\n\x0f\x43lassifyRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\r\n\x05\x66iles\x18\x05 \x03(\x0c\x12\x0e\n\x06pixels\x18\x06 \x01(\x0c\x12\r\n\x05\x63ount\x18\x07 \x01(\r\x12\x0e\n\x06height\x18\x08 \x01(\r\x12\r\n\x05width\x18\t \x01(\r\x12\x1c\n\x14return_probabilities\x18\n \x01(\x08\x12\x17\n\x0freturn_pictures\x18\x0b \x01(\x08\x12\x13\n\x0bomit_labels\x18\x0c \x01(\x08\"\xff\x01\n\x10\x43lassifyResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\"\n\x05model\x18\x02 \x01(\x0b\x32\x13.sartor.v1.ModelRef\x12\x0e\n\x06labels\x18\x03 \x03(\t\x12\x11\n\tlabel_ids\x18\x04 \x03(\x0f\x12\x13\n\x0b\x63onfidences\x18\x05 \x03(\x02\x12\x0f\n\x07\x63lasses\x18\x06 \x03(\t\x12\x15\n\rprobabilities\x18\x07 \x03(\x02\x12\x10\n\x08pictures\x18\x08 \x01(\x0c\x12(\n\x08\x66\x61ilures\x18\t \x03(\x0b\x32\x16.sartor.v1.FileFailure\x12\x1f\n\x05\x65rror\x18\n \x01(\x0b\x32\x10.sartor.v1.Error\"X\n\x08ModelRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x03 \x01(\t\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\r\n\x05width\x18\x05 \x01(\r\"<\n\x0b\x46ileFailure\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x62lank\x18\x03 \x01(\x08\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x13\n\x11ListModelsRequest\"}\n\x12ListModelsResponse\x12&\n\x06models\x18\x01 \x03(\x0b\x32\x16.sartor.v1.ServedModel\x12\x15\n\rdefault_model\x18\x02 \x01(\t\x12(\n\x07refused\x18\x03 \x03(\x0b\x32\x17.sartor.v1.RefusedModel\"P\n\x0bServedModel\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.sartor.v1.ModelRef\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\x0c\n\x04\x63\x61rd\x18\x03 \x01(\t\"=\n\x0cRefusedModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06reason\x18\x03 \x01(\t2\xf2\x01\n\x11\x43lassifierService\x12\x43\n\x08\x43lassify\x12\x1a.sartor.v1.ClassifyRequest\x1a\x1b.sartor.v1.ClassifyResponse\x12M\n\x0e\x43lassifyStream\x12\x1a.sartor.v1.ClassifyRequest\x1a\x1b.sartor.v1.ClassifyResponse(\x01\x30\x01\x12I\n\nListModels\x12\x1c.sartor.v1.ListModelsRequest\x1a\x1d.sartor.v1.ListModelsResponseB\x16P\x01Z\x12sartor/v1;sartorv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asartor/v1/classifier.proto\x12\tsartor.v1\"\xe6\x01\n\x0f\x43lassifyRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\r\n\x05\x66iles\x18\x05 \x03(\x0c\x12\x0e\n\x06pixels\x18\x06 \x01(\x0c\x12\r\n\x05\x63ount\x18\x07 \x01(\r\x12\x0e\n\x06height\x18\x08 \x01(\r\x12\r\n\x05width\x18\t \x01(\r\x12\x1c\n\x14return_probabilities\x18\n \x01(\x08\x12\x17\n\x0freturn_pictures\x18\x0b \x01(\x08\x12\x13\n\x0bomit_labels\x18\x0c \x01(\x08\"\x93\x02\n\x10\x43lassifyResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\"\n\x05model\x18\x02 \x01(\x0b\x32\x13.sartor.v1.ModelRef\x12\x0e\n\x06labels\x18\x03 \x03(\t\x12\x11\n\tlabel_ids\x18\x04 \x03(\x0f\x12\x13\n\x0b\x63onfidences\x18\x05 \x03(\x02\x12\x12\n\nunfamiliar\x18\x0b \x03(\x08\x12\x0f\n\x07\x63lasses\x18\x06 \x03(\t\x12\x15\n\rprobabilities\x18\x07 \x03(\x02\x12\x10\n\x08pictures\x18\x08 \x01(\x0c\x12(\n\x08\x66\x61ilures\x18\t \x03(\x0b\x32\x16.sartor.v1.FileFailure\x12\x1f\n\x05\x65rror\x18\n \x01(\x0b\x32\x10.sartor.v1.Error\"j\n\x08ModelRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x03 \x01(\t\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\r\n\x05width\x18\x05 \x01(\r\x12\x10\n\x08\x63hannels\x18\x06 \x01(\r\"<\n\x0b\x46ileFailure\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x62lank\x18\x03 \x01(\x08\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x13\n\x11ListModelsRequest\"}\n\x12ListModelsResponse\x12&\n\x06models\x18\x01 \x03(\x0b\x32\x16.sartor.v1.ServedModel\x12\x15\n\rdefault_model\x18\x02 \x01(\t\x12(\n\x07refused\x18\x03 \x03(\x0b\x32\x17.sartor.v1.RefusedModel\"P\n\x0bServedModel\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.sartor.v1.ModelRef\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\x0c\n\x04\x63\x61rd\x18\x03 \x01(\t\"=\n\x0cRefusedModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06reason\x18\x03 \x01(\t2\xf2\x01\n\x11\x43lassifierService\x12\x43\n\x08\x43lassify\x12\x1a.sartor.v1.ClassifyRequest\x1a\x1b.sartor.v1.ClassifyResponse\x12M\n\x0e\x43lassifyStream\x12\x1a.sartor.v1.ClassifyRequest\x1a\x1b.sartor.v1.ClassifyResponse(\x01\x30\x01\x12I\n\nListModels\x12\x1c.sartor.v1.ListModelsRequest\x1a\x1d.sartor.v1.ListModelsResponseB\x16P\x01Z\x12sartor/v1;sartorv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,21 +35,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CLASSIFYREQUEST']._serialized_start=42
   _globals['_CLASSIFYREQUEST']._serialized_end=272
   _globals['_CLASSIFYRESPONSE']._serialized_start=275
-  _globals['_CLASSIFYRESPONSE']._serialized_end=530
-  _globals['_MODELREF']._serialized_start=532
-  _globals['_MODELREF']._serialized_end=620
-  _globals['_FILEFAILURE']._serialized_start=622
-  _globals['_FILEFAILURE']._serialized_end=682
-  _globals['_ERROR']._serialized_start=684
-  _globals['_ERROR']._serialized_end=722
-  _globals['_LISTMODELSREQUEST']._serialized_start=724
-  _globals['_LISTMODELSREQUEST']._serialized_end=743
-  _globals['_LISTMODELSRESPONSE']._serialized_start=745
-  _globals['_LISTMODELSRESPONSE']._serialized_end=870
-  _globals['_SERVEDMODEL']._serialized_start=872
-  _globals['_SERVEDMODEL']._serialized_end=952
-  _globals['_REFUSEDMODEL']._serialized_start=954
-  _globals['_REFUSEDMODEL']._serialized_end=1015
-  _globals['_CLASSIFIERSERVICE']._serialized_start=1018
-  _globals['_CLASSIFIERSERVICE']._serialized_end=1260
+  _globals['_CLASSIFYRESPONSE']._serialized_end=550
+  _globals['_MODELREF']._serialized_start=552
+  _globals['_MODELREF']._serialized_end=658
+  _globals['_FILEFAILURE']._serialized_start=660
+  _globals['_FILEFAILURE']._serialized_end=720
+  _globals['_ERROR']._serialized_start=722
+  _globals['_ERROR']._serialized_end=760
+  _globals['_LISTMODELSREQUEST']._serialized_start=762
+  _globals['_LISTMODELSREQUEST']._serialized_end=781
+  _globals['_LISTMODELSRESPONSE']._serialized_start=783
+  _globals['_LISTMODELSRESPONSE']._serialized_end=908
+  _globals['_SERVEDMODEL']._serialized_start=910
+  _globals['_SERVEDMODEL']._serialized_end=990
+  _globals['_REFUSEDMODEL']._serialized_start=992
+  _globals['_REFUSEDMODEL']._serialized_end=1053
+  _globals['_CLASSIFIERSERVICE']._serialized_start=1056
+  _globals['_CLASSIFIERSERVICE']._serialized_end=1298
 # @@protoc_insertion_point(module_scope)

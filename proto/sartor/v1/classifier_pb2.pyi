@@ -45,7 +45,9 @@ class ClassifyRequest(_message.Message):
     digest: _builtins.str
     """If set, only the model with this digest may answer; otherwise FAILED_PRECONDITION."""
     pixels: _builtins.bytes
-    """count × height × width bytes, row by row, in the model's size. They are used unaltered."""
+    """count × height × width pixels, row by row, in the model's size. They are used unaltered.
+    A pixel is one byte, or red, green and blue if the model has three channels.
+    """
     count: _builtins.int
     """Up to 65,536."""
     height: _builtins.int
@@ -58,7 +60,7 @@ class ClassifyRequest(_message.Message):
     """Leaves out `labels`, a string per image, and sends `classes` once. Use it for large batches."""
     @_builtins.property
     def files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Up to 1,024 PNG, JPEG, HEIC, WebP, BMP, GIF or TIFF files of any dimensions."""
+        """Up to 1,024 PNG, JPEG, HEIC, AVIF, WebP, BMP, GIF or TIFF files of any dimensions."""
 
     def __init__(
         self,
@@ -95,6 +97,7 @@ class ClassifyResponse(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     LABEL_IDS_FIELD_NUMBER: _builtins.int
     CONFIDENCES_FIELD_NUMBER: _builtins.int
+    UNFAMILIAR_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
     PROBABILITIES_FIELD_NUMBER: _builtins.int
     PICTURES_FIELD_NUMBER: _builtins.int
@@ -120,6 +123,12 @@ class ClassifyResponse(_message.Message):
         """The probability of each label."""
 
     @_builtins.property
+    def unfamiliar(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """Only from a model that can tell: whether each image is far from its training images, so
+        that its label is a mere guess.
+        """
+
+    @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The model's class names, in order."""
 
@@ -143,6 +152,7 @@ class ClassifyResponse(_message.Message):
         labels: _abc.Iterable[_builtins.str] | None = ...,
         label_ids: _abc.Iterable[_builtins.int] | None = ...,
         confidences: _abc.Iterable[_builtins.float] | None = ...,
+        unfamiliar: _abc.Iterable[_builtins.bool] | None = ...,
         classes: _abc.Iterable[_builtins.str] | None = ...,
         probabilities: _abc.Iterable[_builtins.float] | None = ...,
         pictures: _builtins.bytes = ...,
@@ -151,7 +161,7 @@ class ClassifyResponse(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "confidences", b"confidences", "error", b"error", "failures", b"failures", "id", b"id", "label_ids", b"label_ids", "labels", b"labels", "model", b"model", "pictures", b"pictures", "probabilities", b"probabilities"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "confidences", b"confidences", "error", b"error", "failures", b"failures", "id", b"id", "label_ids", b"label_ids", "labels", b"labels", "model", b"model", "pictures", b"pictures", "probabilities", b"probabilities", "unfamiliar", b"unfamiliar"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -166,12 +176,15 @@ class ModelRef(_message.Message):
     DIGEST_FIELD_NUMBER: _builtins.int
     HEIGHT_FIELD_NUMBER: _builtins.int
     WIDTH_FIELD_NUMBER: _builtins.int
+    CHANNELS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.int
     digest: _builtins.str
     """The SHA-256 that the model file carries, in hexadecimal."""
     height: _builtins.int
     width: _builtins.int
+    channels: _builtins.int
+    """1 for grey, 3 for RGB."""
     def __init__(
         self,
         *,
@@ -180,10 +193,11 @@ class ModelRef(_message.Message):
         digest: _builtins.str = ...,
         height: _builtins.int = ...,
         width: _builtins.int = ...,
+        channels: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "height", b"height", "name", b"name", "version", b"version", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "digest", b"digest", "height", b"height", "name", b"name", "version", b"version", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

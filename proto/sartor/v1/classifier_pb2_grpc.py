@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ClassifierServiceStub(object):
-    """Labels small grey images. Where the server has a token, every call needs the metadata
+    """Labels images. Where the server has a token, every call needs the metadata
     `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
     """
 
@@ -54,7 +54,7 @@ class ClassifierServiceStub(object):
 
 
 class ClassifierServiceServicer(object):
-    """Labels small grey images. Where the server has a token, every call needs the metadata
+    """Labels images. Where the server has a token, every call needs the metadata
     `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
     """
 
@@ -108,7 +108,7 @@ def add_ClassifierServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ClassifierService(object):
-    """Labels small grey images. Where the server has a token, every call needs the metadata
+    """Labels images. Where the server has a token, every call needs the metadata
     `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
     """
 

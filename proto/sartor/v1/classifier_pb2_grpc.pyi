@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ClassifierServiceStub:
-    """Labels small grey images. Where the server has a token, every call needs the metadata
+    """Labels images. Where the server has a token, every call needs the metadata
     `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
     """
 
@@ -47,7 +47,7 @@ class ClassifierServiceStub:
 
 @_typing.type_check_only
 class ClassifierServiceAsyncStub(ClassifierServiceStub):
-    """Labels small grey images. Where the server has a token, every call needs the metadata
+    """Labels images. Where the server has a token, every call needs the metadata
     `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
     """
 
@@ -63,7 +63,7 @@ class ClassifierServiceAsyncStub(ClassifierServiceStub):
     """Lists the models being served, and the files that were refused."""
 
 class ClassifierServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Labels small grey images. Where the server has a token, every call needs the metadata
+    """Labels images. Where the server has a token, every call needs the metadata
     `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
     """
 

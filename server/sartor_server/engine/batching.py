@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Pixels
+from sartor_core.arrays import Pixels
 from sartor_core.errors import Overloaded
 from sartor_core.limits import MIB
 from sartor_core.scores import Scores
@@ -37,14 +37,14 @@ class _Job:
     model: Model = field(compare=False)
     remaining: Pixels = field(compare=False)  # not yet begun
     unfinished: int = field(compare=False)
-    probabilities: Floats = field(compare=False)
+    scores: Scores = field(compare=False)
     answer: asyncio.Future[Scores] = field(compare=False)
 
 
 class _Part(NamedTuple):
     job: _Job
     images: Pixels
-    destination: Floats  # its rows of the job's probabilities
+    rows: slice  # of the job's scores
 
 
 class Batcher:
@@ -80,7 +80,7 @@ class Batcher:
 
     def _run_inline(self, model: Model, pixels: Buffer, count: int) -> Scores:
         images = _images(model, pixels, count)
-        self._on_run(model, images, scores := Scores(model.run(images)))
+        self._on_run(model, images, scores := model.run(images))
         return scores
 
     def _end_turn(self) -> None:
@@ -109,8 +109,8 @@ class Batcher:
             wait = sum(len(job.remaining) * job.model.seconds_per_image for job in ahead)
             if wait and (2 * wait + seconds) * self._slowdown / self._threads > time_left:
                 raise Overloaded("the server is too busy to answer within the deadline")
-        probabilities = np.empty((len(images), len(model.card.labels)), np.float32)
-        job = _Job(due, model, images, len(images), probabilities, self._loop.create_future())
+        scores = Scores.zeros(len(images), model.card)
+        job = _Job(due, model, images, len(images), scores, self._loop.create_future())
         heapq.heappush(self._queue, job)
         self._workers = [worker for worker in self._workers if not worker.done()]
         while len(self._workers) < self._threads:
@@ -125,19 +125,20 @@ class Batcher:
             model, together = parts[0].job.model, _joined([part.images for part in parts])
             started = time.monotonic()
             try:
-                probabilities = await self._loop.run_in_executor(self._pool, model.run, together)
+                scores = await self._loop.run_in_executor(self._pool, model.run, together)
             except Exception as error:
                 _fail([part.job.answer for part in parts], error)
                 continue
             expected = max(len(together) * model.seconds_per_image, _INLINE_SECONDS)
             self._slowdown += 0.1 * ((time.monotonic() - started) / expected - self._slowdown)
 
-            self._on_run(model, together, Scores(probabilities))
-            for job, images, destination in parts:
-                destination[:], probabilities = np.split(probabilities, [len(images)])
+            self._on_run(model, together, scores)
+            stop = 0
+            for job, images, rows in parts:
+                job.scores.put(rows, scores.part(stop, stop := stop + len(images)))
                 job.unfinished -= len(images)
                 if not job.unfinished and not job.answer.done():
-                    job.answer.set_result(Scores(job.probabilities))
+                    job.answer.set_result(job.scores)
 
     def _next_slice(self) -> list[_Part]:
         """Images from the most urgent jobs, as long as they are for one model."""
@@ -150,17 +151,17 @@ class Batcher:
                 if parts and (job.model is not parts[0].job.model or size > _MOST_JOINED):
                     break
                 count = int(seconds / job.model.seconds_per_image) + 1
-                destination = job.probabilities[-len(job.remaining) :][:count]
-                parts.append(_Part(job, job.remaining[:count], destination))
+                start = len(job.scores.probabilities) - len(job.remaining)
+                parts.append(_Part(job, job.remaining[:count], slice(start, start + count)))
                 job.remaining = job.remaining[count:]
-                seconds -= len(destination) * job.model.seconds_per_image
+                seconds -= len(parts[-1].images) * job.model.seconds_per_image
             if job.answer.done() or not len(job.remaining):
                 heapq.heappop(self._queue)
         return parts
 
 
 def _images(model: Model, pixels: Buffer, count: int) -> Pixels:
-    return np.ndarray((count, *model.card.size), np.uint8, pixels)
+    return np.ndarray((count, *model.card.shape), np.uint8, pixels)
 
 
 def _joined(batches: list[Pixels]) -> Pixels:

@@ -80,7 +80,7 @@ class Decoder:
         self, card: Card, files: Sequence[Buffer]
     ) -> tuple[Pixels, dict[int, BadInput]]:
         """What the model should see for each file, and by position the files that failed."""
-        pictures = np.zeros((len(files), *card.size), np.uint8)
+        pictures = np.zeros((len(files), *card.shape), np.uint8)
         failures: dict[int, BadInput] = {}
 
         def convert_some(at: int, allowed: int) -> tuple[int, int]:

@@ -4,13 +4,14 @@ import asyncio
 import hmac
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput, DeadlineExceeded, TooLarge, Unauthenticated
+from sartor_core.form import described, is_photo
 from sartor_core.limits import MAX_FILE_BYTES, MAX_FILES_PER_REQUEST, MAX_IMAGES_PER_REQUEST, MIB
 from sartor_core.scores import Scores
 from sartor_core.text import dimensions
@@ -31,11 +32,13 @@ Input = TypeVar("Input")
 Result = TypeVar("Result")
 
 _ANSWER_BYTES = 8  # for each probability: once as the model's output, and once in the answer
+_GROUP_BYTES = MIB  # of decoded pixels
+_LANES = 2  # so that one group is decoded while another is run
 
 
 class FileAnswers(NamedTuple):
     scores: Scores
-    pictures: Pixels  # what the model saw
+    pictures: Pixels | None  # what the model saw, if that was asked for
     failures: dict[int, BadInput]  # by position; their label_id is -1 and their scores are zero
 
 
@@ -103,12 +106,12 @@ class Engine:
         return call.model
 
     def classify_pixels(
-        self, call: Call, pixels: Buffer, shape: Sequence[int]
+        self, call: Call, pixels: Buffer, shape: tuple[int, ...]
     ) -> Awaitable[Scores]:
-        model, (count, height, width) = call.model, shape
+        model, count = call.model, shape[0]
         if count != 1:
             _check_count(model, count, MAX_IMAGES_PER_REQUEST)
-        if (height, width) != model.card.size or len(pixels) != count * height * width:
+        if shape[1:] != model.card.shape or len(pixels) != count * model.card.image_bytes:
             raise _mismatch(model, len(pixels), shape)
         if count != 1:
             needed = max(len(pixels), _ANSWER_BYTES * count * len(model.card.labels))
@@ -116,21 +119,40 @@ class Engine:
                 call.hold(needed)
         return self._batcher.run(model, pixels, count, call.deadline)
 
-    async def classify_files(self, call: Call, files: Sequence[Buffer]) -> FileAnswers:
-        model, card = call.model, call.model.card
-        _check_count(model, len(files), MAX_FILES_PER_REQUEST)
-        each = math.prod(card.size) + _ANSWER_BYTES * len(card.labels)
-        call.hold(max(call.held, len(files) * each))
-        pictures, failures = await self.decoder.convert(card, files)
+    async def classify_files(
+        self, call: Call, files: Sequence[Buffer], with_pictures: bool = False
+    ) -> FileAnswers:
+        """Files are decoded and run a group at a time, so few of their pixels exist at once."""
+        card, count = call.model.card, len(files)
+        most_pictures = MAX_FILE_BYTES // card.image_bytes if with_pictures else count
+        _check_count(call.model, count, min(MAX_FILES_PER_REQUEST, most_pictures))
+        group = max(1, _GROUP_BYTES // card.image_bytes)
+        starts = iter(range(0, count, group))
+        lanes = min(_LANES, math.ceil(count / group))
+        decoded = min(count, lanes * group) + (count if with_pictures else 0)
+        call.hold(call.held + decoded * card.image_bytes + count * _ANSWER_BYTES * len(card.labels))
+        pictures = np.zeros((count, *card.shape), np.uint8) if with_pictures else None
+        answers = FileAnswers(Scores.zeros(count, card), pictures, {})
 
-        probabilities = np.zeros((len(files), len(card.labels)), np.float32)
+        async def lane() -> None:
+            for start in starts:
+                await self._classify_group(call, files[start : start + group], start, answers)
+
+        await (lane() if lanes == 1 else _together([lane() for _ in range(lanes)]))
+        answers.scores.best()[0][list(answers.failures)] = -1
+        return answers._replace(failures=dict(sorted(answers.failures.items())))
+
+    async def _classify_group(
+        self, call: Call, files: Sequence[Buffer], start: int, answers: FileAnswers
+    ) -> None:
+        pictures, failures = await self.decoder.convert(call.model.card, files)
+        answers.failures.update((start + at, error) for at, error in failures.items())
+        if answers.pictures is not None:
+            answers.pictures[start : start + len(files)] = pictures
         if usable := [at for at in range(len(files)) if at not in failures]:
-            pixels = pictures[usable].tobytes()
-            scores = await self._batcher.run(model, pixels, len(usable), call.deadline)
-            probabilities[usable] = scores.probabilities
-        scores = Scores(probabilities)
-        scores.best()[0][list(failures)] = -1
-        return FileAnswers(scores, pictures, failures)
+            pixels = (pictures[usable] if failures else pictures).reshape(-1).data
+            scores = await self._batcher.run(call.model, pixels, len(usable), call.deadline)
+            answers.scores.put([start + at for at in usable], scores)
 
     async def inflate(self, call: Call, compressed: Buffer) -> bytes:
         content = await self.decoder.inflate(compressed, call.route.max_bytes)
@@ -168,17 +190,31 @@ def _expire(call: Call) -> None:
     call.interrupt(DeadlineExceeded("the deadline passed before the answer was ready"))
 
 
-def _mismatch(model: Model, size: int, shape: Sequence[int]) -> BadInput:
-    count, height, width = shape
-    if (height, width) != model.card.size:
+async def _together(coroutines: list[Coroutine[None, None, None]]) -> None:
+    """As `gather`, but the first failure stops the others."""
+    tasks = list(map(asyncio.create_task, coroutines))
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def _mismatch(model: Model, size: int, shape: tuple[int, ...]) -> BadInput:
+    count, own = shape[0], model.card.shape
+    if shape[1:] != own:
+        hint = "; send a photo as a file, and it is scaled" if is_photo(own) else ""
         return BadInput(
-            f"{model.name} takes images of {dimensions(model.card.size)} pixels, "
-            f"not {height}×{width}"
+            f"{model.name} takes images of {described(own)} pixels, "
+            f"not {dimensions(shape[1:3] if shape[3:] == own[2:] else shape[1:])}{hint}"
         )
-    expected = count * height * width
-    hint = "; send one uint8 for each pixel" if size in (4 * expected, 8 * expected) else ""
+    expected, hint = count * model.card.image_bytes, ""
+    if size in (4 * expected, 8 * expected):
+        hint = "; send one uint8 for each pixel"
+    elif size in (3 * expected, expected / 3):
+        hint = f"; {model.name} takes {'RGB' if model.card.channels > 1 else 'grey'} images"
     return BadInput(
-        f"a count of {count} images of {height}×{width} needs {expected} bytes, "
+        f"a count of {count} images of {described(own)} needs {expected} bytes, "
         f"but {size} came{hint}"
     )
 

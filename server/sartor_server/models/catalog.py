@@ -96,7 +96,7 @@ class Catalog:
 
     def _load(self, slot: Slot, source: Source, served: dict[Slot, Model]) -> Model:
         content = read_at_most(source.path, MAX_MODEL_BYTES)
-        model = loading.load(slot, content)
+        model = loading.load(slot, content, self._settings.cpus_per_worker)
         if slot in served and served[slot].digest == model.digest:
             return served[slot]
         siblings = [it for it in served if it.name == slot.name]

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Pixels
+from sartor_core.arrays import Images, Pixels
 from sartor_core.card import Card
 from sartor_core.checks import check_model
 from sartor_core.errors import BadModel
+from sartor_core.form import is_photo
 from sartor_core.runtime import Session
+from sartor_core.scores import Scores
 from sartor_server.models.discovery import Slot
 
 _HEAVY = 5e-6  # seconds per image, above which activations crowd the cache
@@ -27,17 +29,18 @@ class Model:
     seconds_per_image: float
     withdrawn_at: float | None = None  # on the monotonic clock
 
-    def run(self, images: Pixels) -> Floats:
-        return self.session.run(images, chunk=32 if self.seconds_per_image > _HEAVY else 4096)
+    def run(self, images: Images) -> Scores:
+        return self.session.scores(images, chunk=32 if self.seconds_per_image > _HEAVY else 4096)
 
 
-def load(slot: Slot, content: bytes) -> Model:
-    card, digest, session, probes = check_model(content)
+def load(slot: Slot, content: bytes, cpus: int = 1) -> Model:
+    card, digest, session, probes = check_model(content, cpus)
     return Model(*slot, digest, card, session, _seconds_per_image(session, probes))
 
 
 def _seconds_per_image(session: Session, probes: Pixels) -> float:
-    images, timings = np.resize(probes, (64, *probes.shape[1:])), []
+    shape = probes.shape[1:]
+    images, timings = np.resize(probes, (1 if is_photo(shape) else 64, *shape)), []
     for _ in range(3):
         started = time.perf_counter()
         try:

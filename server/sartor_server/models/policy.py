@@ -14,7 +14,8 @@ from sartor_core.errors import (
     SartorError,
     Unavailable,
 )
-from sartor_core.text import dimensions, quoted
+from sartor_core.form import described
+from sartor_core.text import quoted
 from sartor_server.models.discovery import Slot
 from sartor_server.models.loading import Model
 from sartor_server.settings import Gate
@@ -87,8 +88,8 @@ def still_wanted(served: Collection[Slot], on_disk: Collection[Slot]) -> set[Slo
 
 def _check_can_replace(candidate: Card, current: Card) -> None:
     """Callers rely on the image size and on what each label number means."""
-    if candidate.size != current.size:
-        change = f"image size from {dimensions(current.size)} to {dimensions(candidate.size)}"
+    if candidate.shape != current.shape:
+        change = f"image size from {described(current.shape)} to {described(candidate.shape)}"
     elif candidate.labels != current.labels:
         change = f"labels from {quoted(current.labels, 200)} to {quoted(candidate.labels, 200)}"
     else:
@@ -101,7 +102,7 @@ def _check_gate(model: Model, gate: Gate) -> None:
     from sartor_core.metrics import Outcomes
 
     examples, _ = examples_for(model.card, gate.data)
-    accuracy = Outcomes.of(examples.labels, model.run(examples.images)).accuracy
+    accuracy = Outcomes.of(examples.labels, model.run(examples.images).probabilities).accuracy
     if accuracy < gate.min_accuracy:
         raise MissedGate(
             f"its accuracy on the gate data is {accuracy:.2%}, below {gate.min_accuracy:.2%}"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sartor_core import model_file
 from sartor_core.card import Card
+from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput, BadModel
 from sartor_core.files import read_at_most, replacing
 from sartor_core.limits import MAX_MODEL_BYTES
@@ -21,7 +22,7 @@ def publish(file: Path, folder: Path, name: str, gate: Gate | None, allow_change
         raise BadInput(f"--name {quoted(name)} must be letters, digits, dots, dashes and spaces")
     try:
         content = read_at_most(file, MAX_MODEL_BYTES)
-        model = loading.load(Slot(name, 0), content)
+        model = loading.load(Slot(name, 0), content, usable_cpus())
         policy.check_candidate(model, None if allow_changes else _newest_card(folder, name), gate)
     except BadModel as error:
         raise type(error)(f"cannot publish {file}: {error}") from error

@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from sartor_core.allocator import keep_freed_memory
-from sartor_core.cpus import usable_cpus
 from sartor_server.engine.engine import Engine
 from sartor_server.models.catalog import Catalog
 from sartor_server.models.handover import Handover
@@ -51,7 +50,7 @@ class Server:
         self._beat = beat
         self._settings = settings
         self._catalog = catalog
-        self._engine = Engine(settings, catalog, usable_cpus() // settings.workers)
+        self._engine = Engine(settings, catalog, settings.cpus_per_worker)
         self._ports = list(listening.ports(settings, self._engine))
 
     async def serve(self, on_ready: Callable[[], None]) -> None:

@@ -71,15 +71,18 @@ async def classify(engine: Engine, call: Call, message: Buffer) -> bytes:
     model = engine.choose(call, *request.model)
     encoded = _encoded.get(model) or _encode(model)
     if not request.files:
-        scores = await engine.classify_pixels(call, pixels, request.shape)
+        scores = await engine.classify_pixels(call, pixels, request.shape + model.card.shape[2:])
         return _response(request, encoded, scores, pixels)
     if pixels:
         raise BadInput("the request has both `files` and `pixels`; send one or the other")
-    scores, pictures, errors = await engine.classify_files(call, request.files)
+    scores, pictures, errors = await engine.classify_files(
+        call, request.files, request.return_pictures
+    )
     failures = _Response()
     for index, error in errors.items():
         failures.failures.add(index=index, message=str(error), blank=type(error) is BlankImage)
-    return _response(request, encoded, scores, pictures.tobytes()) + failures.SerializeToString()
+    seen = b"" if pictures is None else pictures.reshape(-1).data
+    return _response(request, encoded, scores, seen) + failures.SerializeToString()
 
 
 def _response(request: _Request, encoded: _Encoded, scores: Scores, pictures: Buffer) -> bytes:
@@ -89,6 +92,8 @@ def _response(request: _Request, encoded: _Encoded, scores: Scores, pictures: Bu
         *wire.array_field(_LABEL_IDS, label_ids),
         *wire.array_field(_CONFIDENCES, confidences),
     ]
+    if (unfamiliar := scores.unfamiliar) is not None:
+        pieces += wire.array_field(_Response.UNFAMILIAR_FIELD_NUMBER, unfamiliar)
     if request.id:
         pieces += wire.field(_Response.ID_FIELD_NUMBER, request.id.encode())
     if not request.omit_labels:
@@ -131,10 +136,9 @@ async def list_models(engine: Engine, _call: Call, _message: Buffer) -> bytes:
 
 
 def _reference(model: Model) -> pb.ModelRef:
-    height, width = model.card.size
-    return pb.ModelRef(
-        name=model.name, version=model.version, digest=model.digest, height=height, width=width
-    )
+    card = model.card
+    size = {"height": card.height, "width": card.width, "channels": card.channels}
+    return pb.ModelRef(name=model.name, version=model.version, digest=model.digest, **size)
 
 
 METHODS = rpc.service(

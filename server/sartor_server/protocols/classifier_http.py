@@ -28,10 +28,10 @@ async def classify(engine: Engine, call: Call, request: Request) -> Response:
     model = engine.choose(call, name, version_number(version), digest)
     files = await _files(engine, call.metadata.get(b"content-type", b""), request.body)
 
-    answer = await engine.classify_files(call, files)
+    answer = await engine.classify_files(call, files, wants_pictures)
     if len(files) == 1 and answer.failures:
         raise answer.failures.pop(0)
-    predictions = [_prediction(model, answer, at, wants_pictures) for at in range(len(files))]
+    predictions = [_prediction(model, answer, at) for at in range(len(files))]
     return json_response(_identity(model) | {"predictions": predictions})
 
 
@@ -48,7 +48,7 @@ async def _files(engine: Engine, content_type: bytes, body: Buffer) -> Sequence[
     return [body]
 
 
-def _prediction(model: Model, answer: FileAnswers, at: int, with_picture: bool) -> dict[str, Any]:
+def _prediction(model: Model, answer: FileAnswers, at: int) -> dict[str, Any]:
     if error := answer.failures.get(at):
         return {"error": str(error), "blank": isinstance(error, BlankImage)}
     label_ids, confidences = answer.scores.best()
@@ -58,7 +58,9 @@ def _prediction(model: Model, answer: FileAnswers, at: int, with_picture: bool) 
         "confidence": confidences[at],
         "probabilities": dict(zip(model.card.labels, answer.scores.probabilities[at], strict=True)),
     }
-    if with_picture:
+    if (unfamiliar := answer.scores.unfamiliar) is not None:
+        prediction["unfamiliar"] = bool(unfamiliar[at])
+    if answer.pictures is not None:
         prediction["picture"] = base64.b64encode(answer.pictures[at].data).decode()
     return prediction
 

@@ -37,6 +37,7 @@ _PREDICTION = _object(
         "confidence": _NUMBER,
         "probabilities": {"type": "object", "additionalProperties": _NUMBER},
     },
+    unfamiliar=_FLAG,
     picture={"type": "string", "contentEncoding": "base64"},
 )
 _FILE_FAILURE = _object({"error": _TEXT, "blank": _FLAG})

@@ -20,6 +20,7 @@ _LATENCY = Histogram(
     buckets=[0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10],
 )
 IMAGES = Counter("sartor_images", "Images classified.", ["model"])
+UNFAMILIAR = Counter("sartor_unfamiliar", "Images marked as unfamiliar.", ["model"])
 BATCH_SIZE = Histogram(
     "sartor_batch_size", "Images in each run of a model.", buckets=[4**power for power in range(8)]
 )

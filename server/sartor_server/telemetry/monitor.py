@@ -55,7 +55,7 @@ class Monitor:
         metrics.CALLS.set(calls)
         metrics.QUEUED.set(held_bytes)
         for model, sample in list(self._samples.items()):
-            images = np.frombuffer(b"".join(sample), np.uint8).reshape(-1, *model.card.size)
+            images = np.frombuffer(b"".join(sample), np.uint8).reshape(-1, *model.card.shape)
             if len(images) >= _LEAST_SAMPLE:
                 metrics.DRIFT.labels(model.name).set(drift(model.card.input_statistics, images))
                 sample.clear()
@@ -64,6 +64,9 @@ class Monitor:
         counted, self._runs, self._uncounted = self._runs, {}, 0
         for model, runs in counted.items():
             metrics.observe_all(metrics.BATCH_SIZE, [len(it.probabilities) for it in runs])
+            if model.card.marks_unfamiliar:
+                marks = [marked for it in runs if (marked := it.unfamiliar) is not None]
+                metrics.UNFAMILIAR.labels(model.name).inc(int(np.concatenate(marks).sum()))
             if len(runs) > _FEW_RUNS:  # then one search for the labels is quicker than many
                 runs = [Scores(np.concatenate([it.probabilities for it in runs]))]
             label_ids, confidences = zip(*(scores.best() for scores in runs), strict=True)

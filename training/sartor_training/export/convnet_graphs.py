@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 from torch import Tensor
 
-from sartor_training.export.graph import IMAGES, Graph
+from sartor_training.export.graph import Graph
 from sartor_training.models.convnet import Block, ConvNet
 
 # Without VNNI, x86 adds pairs of uint8 × int8 products in 16 bits, which 8-bit weights overflow.
@@ -19,7 +19,7 @@ _ZERO = np.uint8(0)
 
 
 def float_graph(graph: Graph, network: ConvNet, temperature: float) -> ModelProto:
-    maps = graph.Div(_pixels(graph), np.float32(255))
+    maps = graph.Div(graph.channels_first(), np.float32(255))
     for block in network.blocks:
         kernel, bias = map(_array, block.folded())
         maps = _pooled(graph, block, graph.Relu(graph.Conv(maps, kernel, bias, **_layout(block))))
@@ -39,13 +39,13 @@ def int8_graph(graph: Graph, network: ConvNet, temperature: float, sample: Tenso
 
 
 def _first_block(graph: Graph, block: Block, step: np.float32) -> str:
-    """With one input channel, onnxruntime convolves floats several times faster than bytes.
+    """With so few input channels, onnxruntime convolves floats several times faster than bytes.
 
     Whole-number weights keep every sum exact, so all CPUs round it to the same byte.
     """
     kernel, bias = map(_array, block.folded())
     unit = abs(kernel).sum(axis=(1, 2, 3)).max() * 255 / _EXACT_FLOATS
-    sums = graph.Conv(_pixels(graph), np.rint(kernel / unit), **_layout(block))
+    sums = graph.Conv(graph.channels_first(), np.rint(kernel / unit), **_layout(block))
     # Added earlier, the bias would let onnxruntime move the pooling to a slow uint8 routine.
     sums = graph.Add(_pooled(graph, block, sums), np.rint(bias * 255 / unit).reshape(-1, 1, 1))
     return graph.QuantizeLinear(sums, np.float32(step * 255 / unit), _ZERO)
@@ -77,10 +77,6 @@ def _ceilings(network: ConvNet, sample: Tensor) -> list[float]:
             maps = block(maps)
             its_peaks.append(maps.amax(dim=(1, 2, 3)).cpu())
     return [max(float(torch.cat(its_peaks).quantile(0.99)), 1e-2) for its_peaks in peaks]
-
-
-def _pixels(graph: Graph) -> str:
-    return graph.floats(graph.Unsqueeze(IMAGES, np.array([1])))  # [N, 1, H, W]
 
 
 def _layout(block: Block) -> dict[str, list[Any]]:

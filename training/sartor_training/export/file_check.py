@@ -28,12 +28,16 @@ def with_working_form(card: Card, graph: bytes, examples: Examples) -> Card:
 
     `examples` have the size of the card's form.
     """
+    if examples.from_photos and card.form.scaling:
+        return card  # the model has seen nothing but files that were converted in this way
     session, sample = Session(graph), examples[:: max(1, len(examples) // _SAMPLE)]
-    sample = sample[np.ptp(sample.images, axis=(1, 2)) > 0]  # a blank file gets no label
+    sample = sample[
+        np.ptp(sample.pixels.reshape(len(sample), -1), axis=1) > 0
+    ]  # a blank file gets no label
     if not len(sample):
         return card
     as_pixels = session.run(card.resized(sample.images)).argmax(axis=1) == sample.labels
-    shown = card.form.as_shown(sample.images)
+    shown = card.form.as_shown(sample.pixels)
     # Photos were converted once already, and an enlarged result is nothing like them.
     may_change = not examples.from_photos
     scales = [1, max(2, _ENLARGED_SIDE // max(card.form.size))] if may_change else [1]
@@ -62,7 +66,7 @@ def _forms(form: ImageForm, may_change: bool) -> Iterator[ImageForm]:
 
 
 def _labels(card: Card, session: Session, images: Pixels, scale: int) -> NDArray[np.integer]:
-    converted, is_blank = np.zeros((len(images), *card.size), np.uint8), []
+    converted, is_blank = np.zeros((len(images), *card.shape), np.uint8), []
     for at, image in enumerate(images):
         enlarged = image.repeat(scale, axis=0).repeat(scale, axis=1)
         Image.fromarray(enlarged).save(file := io.BytesIO(), "PNG", compress_level=0)

@@ -1,17 +1,19 @@
 """Builds ONNX graphs that keep the model contract. It needs onnx, but not torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
 
-from sartor_core.runtime import INPUT, OUTPUT
+from sartor_core.form import Shape
+from sartor_core.runtime import DISTANCES, INPUT, OUTPUT
 
 IMAGES = INPUT
 OPSET, IR_VERSION = 17, 8  # what runtimes since 2022 accept
+_NEWEST_IR_VERSION = 10  # that every supported onnxruntime reads
 SEVEN_BITS = 63
 
 Operand = str | NDArray[Any] | np.generic
@@ -20,11 +22,13 @@ Operand = str | NDArray[Any] | np.generic
 class Graph:
     """Call an operator by its ONNX name: `graph.Add(x, bias)`. Arrays become constants."""
 
-    def __init__(self, height: int, width: int, classes: int | None) -> None:
+    def __init__(self, shape: Shape, classes: int | None) -> None:
+        self.shape = shape
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
+        self._opsets, self._ir_version = {"": OPSET}, IR_VERSION
         self._names = (f"sartor_{number}" for number in count())
-        self._input = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["N", height, width])
+        self._input = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["N", *shape])
         self._output = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["N", classes])
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
@@ -37,6 +41,34 @@ class Graph:
 
     def floats(self, tensor: str) -> str:
         return self.Cast(tensor, to=TensorProto.FLOAT)
+
+    def channels_first(self) -> str:
+        """The images as floats [N, channels, H, W]."""
+        if len(self.shape) == 2:
+            return self.floats(self.Unsqueeze(IMAGES, np.array([1])))
+        return self.floats(self.Transpose(IMAGES, perm=[0, 3, 1, 2]))
+
+    def normalised(self, white: float, mean: Sequence[float], std: Sequence[float]) -> str:
+        """(pixel / 255 × white − mean) / std, channels first. Each has one value or three."""
+        pixels = self.Mul(self.channels_first(), np.float32(white / 255))
+        offset, spread = (np.array(it, np.float32).reshape(-1, 1, 1) for it in (mean, std))
+        return self.Div(self.Sub(pixels, offset), spread)
+
+    def embedded(
+        self, model: ModelProto, batch: str, shape: Sequence[int], one_by_one: bool
+    ) -> str:
+        """Another model's output, given that it takes each image in this shape."""
+        self._opsets |= {entry.domain: entry.version for entry in model.opset_import}
+        self._ir_version = min(max(self._ir_version, model.ir_version), _NEWEST_IR_VERSION)
+        inner = compose.add_prefix_graph(model.graph, "imported_")
+        batch = self.Cast(batch, to=inner.input[0].type.tensor_type.elem_type)
+        if one_by_one:
+            batch = self.Reshape(batch, np.array([-1, 1, *shape]))
+            return self.Scan(batch, body=inner, num_scan_inputs=1)
+        batch = self.Reshape(batch, np.array([-1, *shape]))
+        self.nodes += [helper.make_node("Identity", [batch], [inner.input[0].name]), *inner.node]
+        self.constants += inner.initializer
+        return str(inner.output[0].name)
 
     def integer_affine(self, pixels: str, weights: NDArray[Any], bias: NDArray[Any]) -> str:
         """`pixels @ weights + bias`, with the large product done on the uint8 pixels themselves.
@@ -58,15 +90,16 @@ class Graph:
         products = self.floats(self.MatMulInteger(pixels, integers.astype(np.int8, order="C")))
         return self.Gemm(products, recombine.astype(np.float32), bias.astype(np.float32))
 
-    def finish(self, probabilities: str) -> ModelProto:
-        result = helper.make_node("Identity", [probabilities], [OUTPUT])
-        graph = helper.make_graph(
-            [*self.nodes, result], "sartor", [self._input], [self._output], self.constants
-        )
+    def finish(self, probabilities: str, distances: str | None = None) -> ModelProto:
+        nodes = [*self.nodes, helper.make_node("Identity", [probabilities], [OUTPUT])]
+        outputs = [self._output]
+        if distances:
+            nodes.append(helper.make_node("Identity", [distances], [DISTANCES]))
+            outputs.append(helper.make_tensor_value_info(DISTANCES, TensorProto.FLOAT, ["N"]))
         return helper.make_model(
-            graph,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
+            helper.make_graph(nodes, "sartor", [self._input], outputs, self.constants),
+            opset_imports=[helper.make_opsetid(*entry) for entry in self._opsets.items()],
+            ir_version=self._ir_version,
             producer_name="sartor",
         )
 

@@ -9,14 +9,18 @@ import numpy as np
 import onnx
 
 from sartor_core import model_file
-from sartor_core.arrays import Floats, Pixels
+from sartor_core.arrays import Floats, Images, Pixels
 from sartor_core.card import Card, Probe
 from sartor_core.checks import check_model
+from sartor_core.cpus import usable_cpus
 from sartor_core.datasets import Examples
 from sartor_core.errors import BadModel
 from sartor_core.files import replacing
+from sartor_core.form import is_photo
 from sartor_core.metrics import Outcomes
 from sartor_core.runtime import Session
+
+_MOST_PROBE_BYTES = 1024  # so that cards stay small
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Candidate:
     tolerance: float = 0.005  # the largest error in any probability
 
 
-def first_faithful(candidates: Iterable[Candidate], images: Pixels, expected: Floats) -> bytes:
+def first_faithful(candidates: Iterable[Candidate], images: Images, expected: Floats) -> bytes:
     for candidate in candidates:
         onnx.checker.check_model(candidate.graph, full_check=True)
         graph: bytes = candidate.graph.SerializeToString()
@@ -55,18 +59,21 @@ def measure(test: Examples, probabilities: Floats) -> dict[str, float]:
     }
 
 
-def write(path: Path, graph: bytes, card: Card, images: Pixels) -> None:
+def write(path: Path, graph: bytes, card: Card, images: Images) -> None:
     """Add probes drawn from `images` to the card, seal the file and move it into place."""
-    session = Session(graph)
-    # Any caller can read the card, so a probe takes each pixel from a different image.
-    donors = np.random.default_rng(0).integers(len(images), size=(64, *card.size))
-    mosaics = np.take_along_axis(images, donors, axis=0)
+    session, patterns = (
+        Session(graph, usable_cpus() if is_photo(card.shape) else 1),
+        _patterns(card, images),
+    )
+    answers = session.run(np.stack([np.resize(it, card.shape) for it in patterns]))
     # Doubtful answers move most under a faulty CPU, and white is where integer sums overflow.
-    doubtful = mosaics[session.run(mosaics).max(axis=1).argsort()[:4]]
-    inputs = np.concatenate([doubtful, np.full_like(doubtful[:1], 255)])
+    chosen = [*answers[:-1].max(axis=1).argsort()[:4], -1]
     probes = [
-        Probe(base64.b64encode(pixels.data).decode(), answer.astype(float).round(6).tolist())
-        for pixels, answer in zip(inputs, session.run(inputs), strict=True)
+        Probe(
+            base64.b64encode(patterns[at].data).decode(),
+            answers[at].astype(float).round(6).tolist(),
+        )
+        for at in chosen
     ]
     content = model_file.seal(graph, replace(card, probes=probes))
     try:
@@ -77,3 +84,14 @@ def write(path: Path, graph: bytes, card: Card, images: Pixels) -> None:
         ) from error
     with replacing(path) as draft:
         draft.write_bytes(content)
+
+
+def _patterns(card: Card, images: Images) -> Pixels:
+    """Inputs for probes, the last of them white. Any caller can read them in the card."""
+    random = np.random.default_rng(0)
+    if card.image_bytes > _MOST_PROBE_BYTES:
+        patterns = random.integers(0, 256, (4, _MOST_PROBE_BYTES // 4 - 1), np.uint8)
+    else:  # each pixel is from a different image
+        donors = random.integers(len(images), size=(64, *card.shape))
+        patterns = np.take_along_axis(np.asarray(images), donors, axis=0)
+    return np.concatenate([patterns, np.full_like(patterns[:1], 255)])

@@ -1,4 +1,4 @@
-"""Random changes that any data set can bear. Images are floats [N, 1, H, W] in 0–1."""
+"""Random changes that any data set can bear. Images are floats [N, channels, H, W] in 0–1."""
 
 import torch
 from torch import Tensor
@@ -61,4 +61,26 @@ def resampled(images: Tensor, dice: Dice) -> Tensor:
 
 
 def brightest(images: Tensor) -> Tensor:
-    return images.amax(dim=(2, 3), keepdim=True).clamp(min=1e-3)
+    return images.amax(dim=(1, 2, 3), keepdim=True).clamp(min=1e-3)
+
+
+def turned(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
+    return x * angle.cos() + y * angle.sin(), y * angle.cos() - x * angle.sin()
+
+
+def framed(images: Tensor, side: int) -> Tensor:
+    """Crop to the subject and centre it, as the conversion of a photo does."""
+    occupied = images > 0.2 * brightest(images)
+    (left, right), (top, bottom) = (_extent(occupied.any(dim=axis)) for axis in (2, 3))
+    reach = torch.maximum(right - left, bottom - top) / 2
+    x, y = coordinates(side, side)
+    return sample(images, (left + right) / 2 + reach * x, (top + bottom) / 2 + reach * y)
+
+
+def _extent(occupied: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each row of [N, 1, S] starts and ends, from −1 to 1."""
+    before, after = (
+        row.byte().argmax(dim=2).view(-1, 1, 1, 1) * 2 / occupied.shape[2]
+        for row in (occupied, occupied.flip(2))
+    )
+    return before - 1, 1 - after

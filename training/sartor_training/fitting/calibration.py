@@ -13,7 +13,7 @@ def best_temperature(logits: Floats, labels: Integers) -> float:
     count, classes = logits.shape
     # Laplace's rule: a few right answers in a row are no proof of certainty.
     doubt = 1 / (count + 2)
-    targets = np.eye(classes, dtype=np.float32)[labels] * (1 - doubt) + doubt / classes
+    targets = (labels[:, None] == np.arange(classes)) * np.float32(1 - doubt) + doubt / classes
 
     # The loss is convex in 1/temperature, so bisect on the sign of its slope.
     low, high = 1e-4, 1e4

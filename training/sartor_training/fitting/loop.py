@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from sartor_core.arrays import Pixels
+from sartor_core.arrays import Floats, Images
 from sartor_core.datasets import Examples
 from sartor_core.errors import BadModel
 from sartor_training.models.base import Model
@@ -19,6 +21,21 @@ class Epoch:
     loss: float
     training_accuracy: float
     held_out_accuracy: float | None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model that is ready to be written."""
+
+    graph: bytes
+    test_probabilities: Floats  # as the graph gives them
+    recipe: dict[str, Any]
+    parameters: int  # that were fitted
+    epochs: list[Epoch]
+    seconds: float  # of fitting alone
+    model: Model | None = None  # where there is one in torch
+    marks_unfamiliar: bool = False
+    probe_tolerance: float = 0.01
 
 
 def fit(model: Model, training: Examples, held_out: Examples) -> Iterator[Epoch]:
@@ -49,12 +66,12 @@ def fit(model: Model, training: Examples, held_out: Examples) -> Iterator[Epoch]
 
 
 def tensors(examples: Examples) -> tuple[Tensor, Tensor]:
-    return torch.from_numpy(examples.images), torch.from_numpy(examples.labels).long()
+    return torch.from_numpy(examples.pixels), torch.from_numpy(examples.labels).long()
 
 
-def logits_of(model: Model, images: Pixels) -> Tensor:
+def logits_of(model: Model, images: Images) -> Tensor:
     with torch.no_grad():
-        batches = torch.from_numpy(images).split(256)
+        batches = torch.from_numpy(np.asarray(images)).split(256)
         return torch.cat([model.logits(batch).float().cpu() for batch in batches])
 
 

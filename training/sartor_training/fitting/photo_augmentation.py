@@ -10,7 +10,15 @@ import torch
 from torch import Tensor
 
 from sartor_core.datasets import Examples
-from sartor_training.fitting.augment import Dice, brightest, coordinates, sample, sharpened
+from sartor_training.fitting.augment import (
+    Dice,
+    brightest,
+    coordinates,
+    framed,
+    sample,
+    sharpened,
+    turned,
+)
 
 _KINDS = {
     "shoe": ["Sandal", "Sneaker", "Ankle boot"],
@@ -27,7 +35,7 @@ def snapshots(
     examples: Examples, batch_size: int, generator: torch.Generator
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Endless batches of images and labels."""
-    images, labels = torch.from_numpy(examples.images), torch.from_numpy(examples.labels).long()
+    images, labels = torch.from_numpy(examples.pixels), torch.from_numpy(examples.labels).long()
     members = {
         kind: torch.tensor([name in names for name in examples.classes or []])
         for kind, names in _KINDS.items()
@@ -39,10 +47,10 @@ def snapshots(
         shop = images[chosen].unsqueeze(1) / 255
         shop = torch.where(dice.chance(0.5), shop.flip(3), shop)
         laid_out = _laid_out(_relit(shop, kinds["printed"], dice), kinds, dice)
-        framed = sharpened(_framed(laid_out, shop.shape[3]), dice.between(0, 1))
-        framed /= brightest(framed)
+        photos = sharpened(framed(laid_out, shop.shape[3]), dice.between(0, 1))
+        photos /= brightest(photos)
         for start in range(0, dice.count, batch_size):
-            yield framed[start : start + batch_size], labels[chosen[start : start + batch_size]]
+            yield photos[start : start + batch_size], labels[chosen[start : start + batch_size]]
 
 
 def _silhouette(images: Tensor) -> Tensor:
@@ -77,7 +85,7 @@ def _laid_out(images: Tensor, kinds: dict[str, Tensor], dice: Dice) -> Tensor:
     angle = torch.where(pair, pair_angle, dice.between(-0.1, 0.1) * torch.where(shoe, 5, 1))
     u, v = (
         axis + dice.waves((8, 8), (side, side)) * dice.between(0, 0.06)
-        for axis in _turned(x, y, angle)
+        for axis in turned(x, y, angle)
     )
     widening = dice.between(0, 0.4) + 0.08 * dice.waves((5, 1), (side, 1))
     legs_apart = dice.between(0, 0.3) + dice.between(0, 0.35) * y.clamp(-1, 1)
@@ -98,28 +106,6 @@ def _sleeves_spread(images: Tensor, u: Tensor, v: Tensor, dice: Dice) -> Tensor:
     seam = half_width * dice.between(0.58, 0.72)
     past_seam = (x.abs() - seam) * 14
     body, sleeves = images * (0.5 - past_seam).clamp(0, 1), images * (2 + past_seam).clamp(0, 1)
-    across, down = _turned(u.abs() - seam, v - _SHOULDER, -0.9 * dice.between(0, 1) ** 2)
+    across, down = turned(u.abs() - seam, v - _SHOULDER, -0.9 * dice.between(0, 1) ** 2)
     sleeves = sample(sleeves, (across + seam).clamp(min=0) * u.sign(), down + _SHOULDER)
     return torch.maximum(sample(body, u, v), sleeves)
-
-
-def _turned(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
-    return x * angle.cos() + y * angle.sin(), y * angle.cos() - x * angle.sin()
-
-
-def _framed(images: Tensor, side: int) -> Tensor:
-    """Crop to the subject and centre it, as the conversion of a photo does."""
-    occupied = images > 0.2 * brightest(images)
-    (left, right), (top, bottom) = (_extent(occupied.any(dim=axis)) for axis in (2, 3))
-    reach = torch.maximum(right - left, bottom - top) / 2
-    x, y = coordinates(side, side)
-    return sample(images, (left + right) / 2 + reach * x, (top + bottom) / 2 + reach * y)
-
-
-def _extent(occupied: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each row of [N, 1, S] starts and ends, from −1 to 1."""
-    before, after = (
-        row.byte().argmax(dim=2).view(-1, 1, 1, 1) * 2 / occupied.shape[2]
-        for row in (occupied, occupied.flip(2))
-    )
-    return before - 1, 1 - after

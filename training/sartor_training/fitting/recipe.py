@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from math import ceil
 from typing import Self
 
-_LEAST_STEPS = 1000
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -37,7 +35,7 @@ class Recipe:
             standardise=False,
         )
 
-    def stretched_for(self, images: int) -> Self:
+    def stretched_for(self, images: int, least_steps: int = 1000) -> Self:
         """An epoch of a small data set is only a few steps, so it needs more of them."""
         steps = ceil(images / self.batch_size)
-        return replace(self, epochs=max(self.epochs, ceil(_LEAST_STEPS / steps)))
+        return replace(self, epochs=max(self.epochs, ceil(least_steps / steps)))

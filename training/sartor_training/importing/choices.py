@@ -1,15 +1,19 @@
-"""What the user says about a model, because its file does not."""
+"""What the user or a configuration says about a model, because its graph does not."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from sartor_core.form import Framing
+from sartor_core.form import Framing, Interpolation, Scaling
 
 
 @dataclass(frozen=True)
 class Choices:
-    input_max: float
-    mean: float = 0.0
-    std: float = 1.0
+    input_max: float = 1.0
+    mean: Sequence[float] = (0.0,)  # one value, or one for each channel
+    std: Sequence[float] = (1.0,)
+    resize: int | None = None
+    crop: int | None = None
+    interpolation: Interpolation | None = None
     labels: list[str] | None = None
     output: str | None = None
     scores: str | None = None
@@ -18,3 +22,6 @@ class Choices:
     framing: Framing | None = None
     transposed: bool | None = None
     data: str | None = None
+    # Only a model from the hub has these.
+    scaling: Scaling | None = None
+    credit: Mapping[str, str | None] = field(default_factory=dict)

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from sartor_core.arrays import Floats, Pixels
+from sartor_core.arrays import Floats, Images, Pixels
 from sartor_core.card import Card, Provenance
 from sartor_core.drift import input_statistics
 from sartor_core.errors import BadInput, BadModel
@@ -12,7 +13,7 @@ from sartor_core.terminal import say
 from sartor_core.text import quoted, shortened
 from sartor_training.export import writing
 from sartor_training.export.file_check import with_working_form
-from sartor_training.importing import outputs, verifying, wrapping
+from sartor_training.importing import layouts, outputs, verifying, wrapping
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.digits import MNIST_FILL, reads_digits
 from sartor_training.importing.foreign import Foreign
@@ -21,7 +22,8 @@ _SPAN_LEEWAY, _MOST_SHIFT = 0.12, 0.08  # of the frame, where no data set shows 
 
 
 def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
-    images = wrapping.trial_images(original.size)
+    shape, scaling = original.shape, layouts.scaling_for(original.shape, choices)
+    images = wrapping.trial_images(shape)
     scores = wrapping.run(wrapping.wrap(original, choices, one_by_one=True), images)
     if (count := scores.shape[1]) < 2:
         raise BadModel("it returns one score per image; expected one for each class")
@@ -35,35 +37,44 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
 
     numbered = [str(number) for number in range(count)]
     own = _own_classes(original, choices, images, scores) or numbered
-    labels = _checked_labels(choices.labels or own, own, is_own_named=own != numbered)
-    scaling = {"input_max": choices.input_max, "mean": choices.mean, "std": choices.std}
-    recipe = {**scaling, "output": output, "source_sha256": original.digest}
-    card = Card("imported", labels, *original.size, ImageForm(*original.size), recipe=recipe)
-    card = replace(card, form=_assumed_form(card, graph, choices))
+    labels = _labels(choices.labels, own, is_own_named=own != numbered)
+    mean, std = (it[0] if len(it) == 1 else list(it) for it in (choices.mean, choices.std))
+    recipe: dict[str, Any] = {
+        "input_max": choices.input_max,
+        "mean": mean,
+        "std": std,
+        "output": output,
+    }
+    recipe |= {"source_sha256": original.digest, **choices.credit}
+    form = ImageForm.whole(shape, scaling) if scaling else ImageForm(shape[0], shape[1])
+    card = Card("imported", labels, *form.size, form, recipe=recipe, channels=form.channels)
+    if choices.labels and own != numbered and all(map(str.isdecimal, own)):
+        card = replace(card, data=Provenance("", False, "", labels, numbers=list(map(int, own))))
+    if not scaling:
+        card = replace(card, form=_assumed_form(card, graph, choices))
 
+    sample: Images = images
     if choices.data:
-        if choices.labels and own != numbered and all(map(str.isdecimal, own)):
-            card = replace(
-                card, data=Provenance("", False, "", labels, numbers=list(map(int, own)))
-            )
         is_named = bool(choices.labels) or own != numbered
         unscaled = wrapping.wrap(original, choices, one_by_one)
-        trial = verifying.best_trial(card, unscaled, choices.data, choices, is_named)
+        trial = verifying.best_trial(
+            card, unscaled, choices.data, choices, is_named, own != numbered
+        )
         temperature, answers = verifying.calibrated(trial)
         graph = wrapping.wrap(original, choices, one_by_one, output, count, temperature)
-        images = trial.card.resized(trial.test.images)
+        sample = trial.card.resized(trial.test.images)
         card = replace(
             trial.card,
             recipe=recipe | {"temperature": round(temperature, 5)},
             metrics=writing.measure(trial.test, answers),
-            input_statistics=input_statistics(images),
+            input_statistics=input_statistics(sample),
         )
         for note in trial.notes:
             say(note)
         if not (choices.fill or choices.framing):
             card = with_working_form(card, graph, trial.test)
     say(f"Classes: {shortened(', '.join(card.labels), 300)}")
-    writing.write(out, graph, card, images)
+    writing.write(out, graph, card, sample)
     return card
 
 
@@ -88,7 +99,17 @@ def _own_classes(
     )
 
 
-def _checked_labels(labels: list[str], own: list[str], is_own_named: bool) -> list[str]:
+def _labels(given: list[str] | None, own: list[str], is_own_named: bool) -> list[str]:
+    """The classes in the model's order. `given` has that order too, or entries such as 5=five."""
+    labels = given or own
+    pairs = dict(entry.partition("=")[::2] for entry in labels if "=" in entry)
+    if len(pairs) == len(labels) and set(pairs) == set(own):
+        labels = [pairs[name] for name in own]
+    elif given and all(map(str.isdecimal, own)) and own != sorted(own, key=int):
+        raise BadInput(
+            f"the model's classes are in the order {quoted(own, 200)}, so a list of names is "
+            f"ambiguous. Name each one, as in --labels {own[0]}=NAME,{own[1]}=NAME,…"
+        )
     if not len(set(labels)) == len(labels) == len(own):
         raise BadInput(f"the model has {len(own)} classes; --labels needs as many different names")
     if is_own_named and labels != own and set(labels) == set(own):

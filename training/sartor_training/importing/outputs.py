@@ -102,7 +102,7 @@ def follow_svm_votes(graph: GraphProto) -> None:
         count = len(classes.strings or classes.ints)
         classes.CopyFrom(helper.make_attribute("classlabels_ints", list(range(count))))
 
-        added, result = Graph(0, 0, count), node.output[1]
+        added, result = Graph((), count), node.output[1]
         votes, raw = node.output[:] = ["sartor_votes", "sartor_raw"]
         highest = added.ReduceSum(added.Mul(raw, added.Hardmax(raw)), np.array([1]))
         chosen = added.Gather(np.eye(count, dtype=np.float32) * np.float32(1.0001), votes)

@@ -9,14 +9,15 @@ import numpy as np
 from sartor_core import datasets
 from sartor_core.arrays import Floats
 from sartor_core.card import Card, Provenance
+from sartor_core.cpus import usable_cpus
 from sartor_core.datasets import Examples
 from sartor_core.datasets.matching import fitted_to, folded, numbers_for, numbers_in
 from sartor_core.errors import BadInput
-from sartor_core.form import Framing, ImageForm
+from sartor_core.form import Framing, ImageForm, is_photo
 from sartor_core.imaging.describe import describe
 from sartor_core.metrics import Outcomes
 from sartor_core.runtime import Session
-from sartor_core.text import shortened
+from sartor_core.text import quoted, shortened
 from sartor_training.fitting import calibration
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.wrapping import SMALLEST_PROBABILITY
@@ -35,9 +36,11 @@ class Trial:
     notes: list[str]
 
 
-def best_trial(card: Card, graph: bytes, data: str, choices: Choices, is_named: bool) -> Trial:
-    """`graph` returns the model's own scores."""
-    session, trials, faults = Session(graph), [], []
+def best_trial(
+    card: Card, graph: bytes, data: str, choices: Choices, is_named: bool, is_own_named: bool
+) -> Trial:
+    """`graph` returns the model's own scores. The classes may have names, even from its file."""
+    session, trials, faults = Session(graph, usable_cpus() if is_photo(card.shape) else 1), [], []
     for form, examples in _readings(card, data, choices):
         for labels in _orders(card.labels, examples, is_named):
             numbers = numbers_for(labels, numbers_in(examples)) if choices.labels else None
@@ -58,6 +61,12 @@ def best_trial(card: Card, graph: bytes, data: str, choices: Choices, is_named: 
         raise faults[0]
     best = max(trials, key=lambda trial: trial.outcomes.accuracy)
     if (order := best.outcomes.better_order()) is not None:
+        if is_own_named:
+            raise BadInput(
+                f"the model gets {best.outcomes.accuracy:.1%} right, but far more with its classes "
+                f"in another order. Its file calls them {quoted(best.card.labels, 300)}; label "
+                "the data with those names"
+            )
         names = ",".join(best.card.labels[at] for at in order)
         accuracy = np.mean(order[best.outcomes.predicted] == best.outcomes.truth)
         raise BadInput(
@@ -90,16 +99,19 @@ def _tried(card: Card, session: Session, examples: Examples) -> Trial:
 
 def _readings(card: Card, data: str, choices: Choices) -> Iterator[tuple[ImageForm, Examples]]:
     """Small images show their own form. For photos, each framing that is open has to be tried."""
+    if card.form.scaling:
+        yield card.form, datasets.load(data, "test", card.form)
+        return
     framings: list[Framing] = ["subject"] if choices.fill else ["full", "subject"]
     for framing in [choices.framing] if choices.framing else framings:
         photo_form = replace(card.form, framing=framing)
-        examples = datasets.load(data, "test", photo_form=photo_form)
+        examples = datasets.load(data, "test", photo_form=photo_form, colour=False)
         if examples.from_photos:
             yield photo_form, examples
             continue
         transposed = examples.transposed if choices.transposed is None else choices.transposed
-        form = examples.form or describe(examples.images, transposed)
-        if not examples.form and form.size != card.size:
+        form = examples.form or describe(examples.pixels, transposed)
+        if not examples.form and form.shape != card.shape:
             form = card.form  # so that the sizes are reported as a mismatch
         yield (
             replace(form, fill=choices.fill or form.fill, framing=choices.framing or form.framing),

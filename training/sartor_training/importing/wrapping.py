@@ -1,21 +1,21 @@
 """Wraps a foreign classifier in the model contract."""
 
+import math
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import compose, helper
 
 from sartor_core.arrays import Floats, Pixels
 from sartor_core.errors import BadInput, BadModel
+from sartor_core.form import Shape, is_photo
 from sartor_core.runtime import Session
-from sartor_training.export.graph import IMAGES, Graph
+from sartor_training.export.graph import Graph
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.foreign import Foreign
 
 SMALLEST_PROBABILITY = 1e-30  # so that its logarithm is finite
-_NEWEST_IR_VERSION = 10  # that every supported onnxruntime reads
 
 
 def wrap(
@@ -27,7 +27,7 @@ def wrap(
     temperature: float = 1.0,
 ) -> bytes:
     """The whole graph. With no `output`, it returns the model's own scores."""
-    graph = Graph(*original.size, classes)
+    graph = Graph(original.shape, classes)
     scores = graph.Flatten(
         graph.floats(_embed(graph, original, original.model, choices, one_by_one))
     )
@@ -38,53 +38,36 @@ def wrap(
             scores = graph.Log(graph.Max(scores, np.float32(SMALLEST_PROBABILITY)))
         # Log-probabilities are logits too.
         scores = graph.Softmax(graph.Div(scores, np.float32(temperature)))
-    return _serialised(graph.finish(scores), original.model)
+    return bytes(graph.finish(scores).SerializeToString())
 
 
 def own_labels(original: Foreign, choices: Choices, images: Pixels) -> NDArray[Any]:
     """What the model's own label output says of each image."""
     assert original.labeller
-    graph = Graph(*original.size, None)
+    graph = Graph(original.shape, None)
     labels = _embed(graph, original, original.labeller, choices, one_by_one=False)
     model = graph.finish(graph.Reshape(labels, np.array([1, -1])))
     label_type = original.labeller.graph.output[0].type.tensor_type.elem_type
     model.graph.output[0].type.tensor_type.elem_type = label_type
-    return Session(_serialised(model, original.labeller)).run(images, chunk=1)[:, 0]
+    return Session(model.SerializeToString()).run(images, chunk=1)[:, 0]
 
 
 def _embed(
     graph: Graph, original: Foreign, model: onnx.ModelProto, choices: Choices, one_by_one: bool
 ) -> str:
     """Add the scaling of the pixels and then the model, and name its output."""
-    inner = compose.add_prefix_graph(model.graph, "imported_")
-    pixels = graph.Mul(graph.floats(IMAGES), np.float32(choices.input_max / 255))
-    pixels = graph.Div(graph.Sub(pixels, np.float32(choices.mean)), np.float32(choices.std))
-    pixels = graph.Cast(pixels, to=original.input.type.tensor_type.elem_type)
-    batch_axes = [-1, 1] if one_by_one else [-1]
-    pixels = graph.Reshape(pixels, np.array([*batch_axes, *original.image_shape]))
-    if one_by_one:
-        return graph.Scan(pixels, body=inner, num_scan_inputs=1)
-    graph.nodes += [helper.make_node("Identity", [pixels], [inner.input[0].name]), *inner.node]
-    graph.constants += inner.initializer
-    return str(inner.output[0].name)
+    pixels = graph.normalised(choices.input_max, choices.mean, choices.std)
+    if list(original.shape) == original.input_shape != [3, *original.shape[:2]]:
+        pixels = graph.Transpose(pixels, perm=[0, 2, 3, 1])
+    return graph.embedded(model, pixels, original.input_shape, one_by_one)
 
 
-def _serialised(model: onnx.ModelProto, inner: onnx.ModelProto) -> bytes:
-    versions = {entry.domain: entry.version for entry in model.opset_import}
-    versions |= {entry.domain: entry.version for entry in inner.opset_import}
-    del model.opset_import[:]
-    model.opset_import.extend(helper.make_opsetid(*entry) for entry in versions.items())
-    model.ir_version = min(max(model.ir_version, inner.ir_version), _NEWEST_IR_VERSION)
-    return bytes(onnx.ModelProto.SerializeToString(model))
-
-
-def trial_images(size: tuple[int, int]) -> Pixels:
+def trial_images(shape: Shape) -> Pixels:
     """Noise of many densities, from nearly blank to full."""
-    random = np.random.default_rng(0)
-    noise = random.integers(0, 256, (32, *size), np.uint8)
-    return np.asarray(
-        noise * (random.random(noise.shape) < np.geomspace(0.01, 1, 32)[:, None, None])
-    )
+    random, count = np.random.default_rng(0), 6 if is_photo(shape) else 32
+    noise = random.integers(0, 256, (count, math.prod(shape)), np.uint8)
+    noise *= random.random(noise.shape) < np.geomspace(0.01, 1, count)[:, np.newaxis]
+    return noise.reshape(count, *shape)
 
 
 def run(graph: bytes, images: Pixels) -> Floats:
@@ -99,6 +82,8 @@ def run(graph: bytes, images: Pixels) -> Floats:
 
 def batches_safely(original: Foreign, choices: Choices, images: Pixels, alone: Floats) -> bool:
     """Whether a batch gets the answers that its images get one by one."""
+    if is_photo(original.shape):
+        return False  # a batch of these is no faster
     try:
         together = run(wrap(original, choices, one_by_one=False), images)
     except BadModel:

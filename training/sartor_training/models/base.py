@@ -15,7 +15,7 @@ from sartor_training.fitting.sampling import Shuffled
 
 
 class Model(ABC):
-    """Images are uint8 [N, H, W] and labels int64 [N]; both arrive on the CPU."""
+    """Images are uint8 [N, H, W] or [N, H, W, 3], and labels int64 [N]; both arrive on the CPU."""
 
     default_recipe: ClassVar[Recipe]
     sampler: ClassVar[type[Shuffled]] = Shuffled
@@ -27,7 +27,7 @@ class Model(ABC):
     folds: ClassVar[int] = 5
 
     def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
-        _, self.height, self.width = training.images.shape
+        self.shape = training.images.shape[1:]
         self.classes = classes
         self.recipe = recipe
         self.generator = torch.Generator().manual_seed(recipe.seed)
@@ -60,4 +60,4 @@ class Model(ABC):
         return self.logits(images)
 
     def new_graph(self) -> Graph:
-        return Graph(self.height, self.width, self.classes)
+        return Graph(self.shape, self.classes)

@@ -16,6 +16,7 @@ from sartor_training.export.writing import Candidate
 from sartor_training.fitting.augment import Dice, resampled, shifted
 from sartor_training.fitting.devices import device_named, has_fast_bf16, memory_format_for
 from sartor_training.fitting.muon import Muon
+from sartor_training.fitting.outliers import outliers
 from sartor_training.fitting.photo_augmentation import snapshots
 from sartor_training.fitting.recipe import Recipe
 from sartor_training.fitting.sampling import HardFirst
@@ -29,6 +30,7 @@ _UNSHIFTED = 0.1  # the share of the run, at its end, that sees images in their 
 _LEAST_SHIFTED_SIDE = 16  # in smaller images a pixel's move can change the class
 _RESAMPLED = 0.1  # of each batch
 _SNAPSHOTS = 0.1  # added to each batch of Fashion-MNIST
+_OUTLIERS = 0.1  # likewise
 _RANGE_SAMPLE = 1024
 
 
@@ -43,17 +45,20 @@ class CNN(Model):
         keep_freed_memory(block=32 * MIB, total=512 * MIB)  # each step needs the same maps again
         self.device = device_named(recipe.device)
         self.bf16 = has_fast_bf16(self.device)
-        self.network = ConvNet((self.height, self.width), classes, recipe.width, self.generator)
+        self.network = ConvNet(self.shape, classes, recipe.width, self.generator)
         self.network.to(self.device, memory_format=memory_format_for(self.device))  # type: ignore[call-overload]
         self.muon = Muon(self.network.kernels(), recipe.momentum, recipe.weight_decay)
         self.adam = torch.optim.AdamW(self.network.other_parameters(), betas=(0.9, 0.99))
-        self.sample = torch.tensor(training.images[:: ceil(len(training) / _RANGE_SAMPLE)])
+        self.sample = torch.tensor(training.pixels[:: ceil(len(training) / _RANGE_SAMPLE)])
 
-        # A mirrored shirt is a shirt, but a mirrored b is a d.
-        self.snapshots = None
+        self.garment_extras = None
         if training.source == "fashion-mnist":
-            count = ceil(_SNAPSHOTS * min(recipe.batch_size, len(training)))
-            self.snapshots = snapshots(training, count, self.generator)
+            batch_size = min(recipe.batch_size, len(training))
+            self.garment_extras = zip(
+                snapshots(training, ceil(_SNAPSHOTS * batch_size), self.generator),
+                outliers(training.images.shape[1], ceil(_OUTLIERS * batch_size), self.generator),
+                strict=True,
+            )
 
     def logits(self, images: Tensor) -> Tensor:
         logits: Tensor = self.network.eval()(_scaled(images).to(self.device))
@@ -76,17 +81,20 @@ class CNN(Model):
         return loss.detach(), logits.detach()[: len(labels)]
 
     def _augmented(self, images: Tensor, y: Tensor, progress: float) -> tuple[Tensor, Tensor]:
-        """The batch, varied, and followed by any extra examples."""
+        """The batch, varied, and followed by any extra examples. Its targets are [N, C]."""
         X, dice = _scaled(images), Dice(len(images), self.generator)
-        if progress < 1 - _UNSHIFTED and min(self.height, self.width) >= _LEAST_SHIFTED_SIDE:
+        if progress < 1 - _UNSHIFTED and min(self.shape[:2]) >= _LEAST_SHIFTED_SIDE:
             X = shifted(X, dice)
         if count := int(_RESAMPLED * len(X)):  # the batch is shuffled, so these are a random few
             X[:count] = resampled(X[:count], Dice(count, self.generator))
-        if self.snapshots is None:
-            return X, y
+        if self.garment_extras is None:
+            return X, functional.one_hot(y, self.classes).float()
+        # A mirrored shirt is a shirt, but a mirrored b is a d.
         X = torch.where(dice.chance(0.5), X.flip(3), X)
-        more_X, more_y = next(self.snapshots)
-        return torch.cat([X, more_X]), torch.cat([y, more_y])
+        (photos, photo_labels), others = next(self.garment_extras)
+        targets = functional.one_hot(torch.cat([y, photo_labels]), self.classes)
+        unsure = torch.full((len(others), self.classes), 1 / self.classes)
+        return torch.cat([X, photos, others]), torch.cat([targets, unsure])
 
     def candidates(self, temperature: float) -> Iterator[Candidate]:
         sample = _scaled(self.sample).to(self.device)
@@ -104,11 +112,12 @@ class CNN(Model):
 
     def weight_pictures(self) -> Tensor:
         """The first layer's kernels."""
-        return self.network.kernels()[0].detach().cpu()[:, 0]
+        return self.network.kernels()[0].detach().cpu().mean(dim=1)
 
 
 def _scaled(images: Tensor) -> Tensor:
-    return images.unsqueeze(1) / 255  # [N, 1, H, W]
+    """[N, channels, H, W] in 0–1."""
+    return (images.unsqueeze(1) if images.ndim == 3 else images.permute(0, 3, 1, 2)) / 255
 
 
 MODEL = CNN

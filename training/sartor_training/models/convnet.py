@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sartor_core.form import Shape, channels_in
+
 # Channels, and whether the block halves its maps: 28 → 14 → 7 → 7 → 3, then 1 without padding.
 _BLOCKS = [(24, True), (48, True), (48, False), (64, True), (64, False)]
 _LEAST_POOLED = 7  # smaller maps are not halved
@@ -41,13 +43,13 @@ class Block(nn.Module):
 
 
 class ConvNet(nn.Module):
-    """Maps images [N, 1, H, W] in 0–1 to logits [N, C]."""
+    """Maps images [N, channels, H, W] in 0–1 to logits [N, C]."""
 
     def __init__(
-        self, size: tuple[int, int], classes: int, width: float, generator: torch.Generator
+        self, shape: Shape, classes: int, width: float, generator: torch.Generator
     ) -> None:
         super().__init__()
-        self.blocks = _blocks(min(size), width)
+        self.blocks = _blocks(min(shape[:2]), channels_in(shape), width)
         self.body = nn.Sequential(*self.blocks)
         self.head = nn.Linear(self.blocks[-1].convolution.out_channels, classes)
 
@@ -68,8 +70,8 @@ class ConvNet(nn.Module):
         return [*(block.norm.bias for block in self.blocks), *self.head.parameters()]
 
 
-def _blocks(side: int, width: float) -> list[Block]:
-    blocks, inputs, stride = [], 1, ceil(side / _LARGEST_MAP)
+def _blocks(side: int, inputs: int, width: float) -> list[Block]:
+    blocks, stride = [], ceil(side / _LARGEST_MAP)
     for number, (channels, may_pool) in enumerate(_BLOCKS, 1):
         outputs = max(8, 8 * round(channels * width / 8))  # vector units take eight at a time
         side = ceil(side / stride)

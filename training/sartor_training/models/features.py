@@ -1,23 +1,32 @@
 """What the models other than the CNN see of an image: its pixels, or sums of them."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from sartor_core.form import Shape, channels_in
 from sartor_training.export.graph import IMAGES, Graph
 
 
 class Features:
-    """Maps uint8 images [N, H, W] to features [N, F], in torch and in the exported graph."""
+    """Maps a batch of uint8 images to features [N, F], in torch and in the exported graph."""
 
-    def __init__(self, kind: str, height: int, width: int, normalise: bool) -> None:
+    def __init__(self, kind: str, shape: Shape, normalise: bool) -> None:
+        (height, width), channels = shape[:2], channels_in(shape)
         # Each sum is a column of ones and zeros that picks its pixels.
         columns = torch.eye(width).repeat(height, 1)  # [H·W, W]
         rows = torch.eye(height).repeat_interleave(width, dim=0)  # [H·W, H]
-        self.sums = {"columns": columns, "projections": torch.hstack([columns, rows])}.get(kind)
-        self.normalise = normalise and self.sums is not None
-        self.shape = (height, width) if self.sums is None else (1, self.sums.shape[1])
-        self.count = self.shape[0] * self.shape[1]
+        sums = {"columns": columns, "projections": torch.hstack([columns, rows])}.get(kind)
+        self.sums = None if sums is None else torch.kron(sums, torch.eye(channels))
+        self.normalise = normalise and sums is not None
+        self.shape = (height, width, channels) if sums is None else (1, sums.shape[1], channels)
+        self.count = math.prod(self.shape)
+
+    def as_pictures(self, rows: Tensor) -> Tensor:
+        """Rows of a value for each feature, laid out as grey images."""
+        return rows.reshape(-1, *self.shape).mean(dim=3)
 
     def __call__(self, images: Tensor) -> Tensor:
         pixels = images.flatten(1).float()

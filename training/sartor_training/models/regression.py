@@ -23,9 +23,9 @@ _NARROW_TOLERANCE = 0.007
 class Regression(Model):
     def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
         super().__init__(training, classes, recipe)
-        self.features = Features(recipe.features, self.height, self.width, normalise=True)
+        self.features = Features(recipe.features, self.shape, normalise=True)
         self.mean, self.scale = torch.zeros(self.features.count), 1.0
-        self.sample = training.images[:: max(1, len(training) // 5000)]
+        self.sample = training.pixels[:: max(1, len(training) // 5000)]
         if recipe.standardise:
             sample = self.features(torch.from_numpy(self.sample))
             self.mean = sample.mean(dim=0)
@@ -88,4 +88,4 @@ class Regression(Model):
         return self.W.numel() + self.b.numel()
 
     def weight_pictures(self) -> Tensor:
-        return (self.readout @ self.W.detach().T).reshape(-1, *self.features.shape)
+        return self.features.as_pictures(self.readout @ self.W.detach().T)

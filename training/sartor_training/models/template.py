@@ -26,8 +26,8 @@ class Templates(Model):
 
     def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
         super().__init__(training, classes, recipe)
-        self.features = Features(recipe.features, self.height, self.width, normalise=False)
-        images, labels = torch.from_numpy(training.images), torch.from_numpy(training.labels).long()
+        self.features = Features(recipe.features, self.shape, normalise=False)
+        images, labels = torch.from_numpy(training.pixels), torch.from_numpy(training.labels).long()
         totals = torch.zeros(classes, self.features.count, dtype=torch.float64)
         for X, y in zip(images.split(4096), labels.split(4096), strict=True):
             totals.index_add_(0, y, self.features(X).double())
@@ -86,7 +86,7 @@ class Templates(Model):
         return self.templates.numel()
 
     def weight_pictures(self) -> Tensor:
-        return self.templates.reshape(-1, *self.features.shape)
+        return self.features.as_pictures(self.templates)
 
 
 MODEL = Templates

@@ -11,7 +11,6 @@ from google.protobuf.message import DecodeError
 
 from sartor.inference import inference_pb2 as pb
 from sartor_core import wire
-from sartor_core.arrays import Floats
 from sartor_core.errors import BadInput, ModelNotFound
 from sartor_core.runtime import OUTPUT
 from sartor_core.wire import Buffer
@@ -28,6 +27,11 @@ _Tensor, _Response = pb.ModelInferRequest.InferInputTensor, pb.ModelInferRespons
 _INPUTS, _CONTENTS = pb.ModelInferRequest.INPUTS_FIELD_NUMBER, _Tensor.CONTENTS_FIELD_NUMBER
 _RAW_INPUT = pb.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER
 _Contents = pb.ModelInferResponse.InferOutputTensor.Contents
+_RAW_OUTPUT = _Response.RAW_OUTPUT_CONTENTS_FIELD_NUMBER
+_TYPED = {
+    "FP32": _Contents.FP32_CONTENTS_FIELD_NUMBER,
+    "BOOL": _Contents.BOOL_CONTENTS_FIELD_NUMBER,
+}
 _UINTS = pb.InferTensorContents.UINT_CONTENTS_FIELD_NUMBER
 _FILES = pb.InferTensorContents.BYTES_CONTENTS_FIELD_NUMBER
 
@@ -39,6 +43,7 @@ class _Request(NamedTuple):
     tensor: rules.Tensor
     problem: str | None  # with the tensor
     contents: Buffer  # its typed data, where that is not sent raw
+    wanted: tuple[str, ...]  # outputs
 
 
 def _parse(message: Buffer) -> _Request:
@@ -46,55 +51,57 @@ def _parse(message: Buffer) -> _Request:
     request, inputs = pb.ModelInferRequest.FromString(rest), bulk.get(_INPUTS, [])
     rest, bulk = envelopes.unpack(inputs[0] if inputs else b"", [_CONTENTS])
     described = _Tensor.FromString(rest)
-    tensor = rules.Tensor(described.name, described.datatype, described.shape[:9])
+    tensor = rules.Tensor(described.name, described.datatype, tuple(described.shape[:9]))
     further = max(len(request.inputs), len(request.raw_input_contents))
     if not (problem := rules.input_problem(len(inputs) + further, tensor)):
-        for wanted in request.outputs:
-            rules.check_output(wanted.name, wanted.parameters)
+        for output in request.outputs:
+            rules.check_output(output.name, output.parameters)
+    wanted = tuple(dict.fromkeys(output.name for output in request.outputs))
     version = rules.version_number(request.model_version)
     contents = wire.joined(bulk.get(_CONTENTS, []))
-    return _Request(request.id, request.model_name, version, tensor, problem, contents)
+    return _Request(request.id, request.model_name, version, tensor, problem, contents, wanted)
 
 
 _read = envelopes.Parser(_RAW_INPUT, _parse).read
 
 
 async def infer(engine: Engine, call: Call, message: Buffer) -> bytes:
-    (request_id, name, version, tensor, problem, contents), raw = _read(message)
+    (request_id, name, version, tensor, problem, contents, wanted), raw = _read(message)
     model = engine.choose(call, name, version)
     if problem:
-        raise rules.wrong_input(problem, model.card.size)
+        raise rules.wrong_input(problem, model.card.shape)
     data = raw if raw is not None else await _typed_data(engine, call, tensor, contents)
 
-    probabilities = (await rules.infer(engine, call, tensor, data)).probabilities
+    scores = await rules.infer(engine, call, tensor, data)
 
-    if raw is None:
-        head = _typed_head(model, probabilities)
+    if raw is None or scores.distances is not None or rules.UNFAMILIAR in wanted:
+        answer = _answer(model, rules.outputs(scores, wanted), is_typed=raw is None)
     else:
-        head = _raw_head(model.name, model.version, probabilities.shape)
+        probabilities = scores.probabilities
+        answer = _usual_head(model.name, model.version, probabilities.shape) + probabilities.data
     if request_id:
-        head = b"".join(wire.field(_Response.ID_FIELD_NUMBER, request_id.encode())) + head
-    return head + probabilities.tobytes()
+        return b"".join([*wire.field(_Response.ID_FIELD_NUMBER, request_id.encode()), answer])
+    return answer
 
 
 @lru_cache(maxsize=256)
-def _raw_head(name: str, version: int, shape: tuple[int, ...]) -> bytes:
-    return _head(name, version, shape, None)
-
-
-def _typed_head(model: Model, probabilities: Floats) -> bytes:
-    """Of the clients that send typed data, some read typed data and some raw. They get both."""
-    floats = wire.array_field(_Contents.FP32_CONTENTS_FIELD_NUMBER, probabilities)
-    contents = _Contents.FromString(b"".join(floats))
-    return _head(model.name, model.version, probabilities.shape, contents)
-
-
-def _head(name: str, version: int, shape: tuple[int, ...], contents: _Contents | None) -> bytes:
-    """An answer, up to where its raw probabilities begin."""
+def _usual_head(name: str, version: int, shape: tuple[int, ...]) -> bytes:
+    """An answer of raw probabilities alone, up to where they begin."""
     response = _Response(model_name=name, model_version=str(version))
-    response.outputs.add(name=OUTPUT, datatype="FP32", shape=shape, contents=contents)
-    raw = wire.prefix(_Response.RAW_OUTPUT_CONTENTS_FIELD_NUMBER, 4 * math.prod(shape))
-    return response.SerializeToString() + raw
+    response.outputs.add(name=OUTPUT, datatype="FP32", shape=shape)
+    return response.SerializeToString() + wire.prefix(_RAW_OUTPUT, 4 * math.prod(shape))
+
+
+def _answer(model: Model, outputs: list[rules.Output], is_typed: bool) -> bytes:
+    """Of the clients that send typed data, some read typed data and some raw. They get both."""
+    response = _Response(model_name=model.name, model_version=str(model.version))
+    raw: list[Buffer] = []
+    for name, datatype, values in outputs:
+        tensor = response.outputs.add(name=name, datatype=datatype, shape=values.shape)
+        if is_typed:
+            tensor.contents.MergeFromString(b"".join(wire.array_field(_TYPED[datatype], values)))
+        raw += wire.array_field(_RAW_OUTPUT, values)
+    return b"".join([response.SerializeToString(), *raw])
 
 
 async def _typed_data(

@@ -1,6 +1,5 @@
 """The Open Inference Protocol over REST, with its binary tensor extension."""
 
-import math
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -8,12 +7,12 @@ import orjson
 
 from sartor_core import wire
 from sartor_core.errors import BadInput, Unavailable
-from sartor_core.runtime import OUTPUT
+from sartor_core.form import Shape
 from sartor_server.engine.admission import SMALL
 from sartor_server.engine.call import Call, Route
 from sartor_server.engine.engine import Engine
 from sartor_server.models.loading import Model
-from sartor_server.protocols.http import Endpoint, Headers, Request, Response, json_response
+from sartor_server.protocols.http import Endpoint, Request, Response, json_response
 from sartor_server.protocols.open_inference import json_tensors, rules
 
 _JSON_LENGTH = b"inference-header-content-length"
@@ -28,7 +27,8 @@ class _Inference(NamedTuple):
     tensor: rules.Tensor
     data: bytes | list[wire.Buffer] | None  # None where the tensor follows the JSON
     binary_size: int
-    binary_output: bool
+    wanted: dict[str, bool]  # the outputs that were named, and whether each is to be binary
+    all_binary: bool  # for those that were not
 
 
 async def infer(engine: Engine, call: Call, request: Request) -> Response:
@@ -37,11 +37,11 @@ async def infer(engine: Engine, call: Call, request: Request) -> Response:
     length = call.metadata.get(_JSON_LENGTH)
     text = body if length is None else body[: _json_length(length)]
     if len(text) <= _MAX_REMEMBERED_JSON:
-        asked = _parse_remembered(bytes(text), model.card.size)
+        asked = _parse_remembered(bytes(text), model.card.shape)
     elif len(text) <= SMALL:
-        asked = _parse(text, model.card.size)
+        asked = _parse(text, model.card.shape)
     else:
-        parse = partial(_parse, text, model.card.size)
+        parse = partial(_parse, text, model.card.shape)
         asked = await engine.decoder.run(parse, _JSON_COPIES * len(text))
         call.hold(call.held + len(text) // 2)  # about what its data now takes
     binary = body[len(text) :]
@@ -49,13 +49,29 @@ async def infer(engine: Engine, call: Call, request: Request) -> Response:
         raise BadInput(f"{len(binary)} bytes follow the JSON, which is not binary_data_size")
 
     data = binary if asked.data is None else asked.data
-    probabilities = (await rules.infer(engine, call, asked.tensor, data)).probabilities
+    scores = await rules.infer(engine, call, asked.tensor, data)
 
-    about = model.name, model.version, asked.id, probabilities.shape
-    if not asked.binary_output:
-        return json_response(_answer(*about, {"data": probabilities.ravel()}))
-    headers, head = (_binary_head if asked.id is None else _binary_head.__wrapped__)(*about)
-    return Response(headers, head + probabilities.tobytes())
+    return _answer(model, asked, rules.outputs(scores, tuple(asked.wanted)))
+
+
+def _answer(model: Model, asked: _Inference, outputs: list[rules.Output]) -> Response:
+    tensors, binary = [], []
+    for name, datatype, values in outputs:
+        tensor: dict[str, Any] = {"name": name, "datatype": datatype, "shape": values.shape}
+        if asked.wanted.get(name, asked.all_binary):
+            tensor["parameters"] = {"binary_data_size": values.nbytes}
+            binary.append(values.data)
+        else:
+            tensor["data"] = values.ravel()
+        tensors.append(tensor)
+    answer = {"model_name": model.name, "model_version": str(model.version), "outputs": tensors}
+    if asked.id is not None:
+        answer["id"] = asked.id
+    if not binary:
+        return json_response(answer)
+    text = orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+    headers = [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(text))]
+    return Response(headers, b"".join([text, *binary]))
 
 
 @lru_cache(maxsize=64)
@@ -65,37 +81,20 @@ def _json_length(header: bytes) -> int:
     return int(header)
 
 
-def _answer(
-    name: str, version: int, id: str | None, shape: tuple[int, ...], content: dict[str, Any]
-) -> dict[str, Any]:
-    output = {"name": OUTPUT, "datatype": "FP32", "shape": shape} | content
-    answer = {"model_name": name, "model_version": str(version), "outputs": [output]}
-    return answer if id is None else answer | {"id": id}
-
-
-@lru_cache(maxsize=256)
-def _binary_head(
-    name: str, version: int, id: str | None, shape: tuple[int, ...]
-) -> tuple[Headers, bytes]:
-    size = {"parameters": {"binary_data_size": 4 * math.prod(shape)}}
-    text = orjson.dumps(_answer(name, version, id, shape, size))
-    return [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(text))], text
-
-
-def _parse(text: wire.Buffer, size: tuple[int, int]) -> _Inference:
+def _parse(text: wire.Buffer, shape: Shape) -> _Inference:
     try:
         content, arrays = json_tensors.loads(bytes(text))
         inputs = content["inputs"]
         entry = inputs[0] if inputs else _NO_INPUT
-        tensor = rules.Tensor(entry["name"], entry["datatype"], entry["shape"])
+        tensor = rules.Tensor(entry["name"], entry["datatype"], tuple(entry["shape"]))
         if not all(type(length) is int for length in tensor.shape):
             raise BadInput("a shape must be a list of whole numbers")
         if problem := rules.input_problem(len(inputs), tensor):
-            raise rules.wrong_input(problem, size)
-        binary_output = _parameters(content).get("binary_data_output", False)
-        for wanted in content.get("outputs") or ():
-            rules.check_output(wanted["name"], _parameters(wanted))
-            binary_output = _parameters(wanted).get("binary_data", binary_output)
+            raise rules.wrong_input(problem, shape)
+        all_binary, wanted = bool(_parameters(content).get("binary_data_output")), {}
+        for output in content.get("outputs") or ():
+            rules.check_output(output["name"], _parameters(output))
+            wanted[output["name"]] = bool(_parameters(output).get("binary_data", all_binary))
         data: bytes | list[wire.Buffer] | None
         if (binary_size := _parameters(entry).get("binary_data_size")) is not None:
             data = None
@@ -106,7 +105,7 @@ def _parse(text: wire.Buffer, size: tuple[int, int]) -> _Inference:
         request_id = None if content.get("id") is None else str(content["id"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BadInput(f"{_MALFORMED}: {type(error).__name__}, {error}") from None
-    return _Inference(request_id, tensor, data, binary_size or 0, bool(binary_output))
+    return _Inference(request_id, tensor, data, binary_size or 0, wanted, all_binary)
 
 
 # Before a binary tensor, a client sends the same few lines of JSON every time.

@@ -3,7 +3,10 @@
 from collections.abc import Awaitable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from numpy.typing import NDArray
+
 from sartor_core.errors import BadInput, ModelNotFound, TooLarge
+from sartor_core.form import Shape
 from sartor_core.limits import MAX_FILES_PER_REQUEST, MAX_IMAGES_PER_REQUEST
 from sartor_core.runtime import INPUT, OUTPUT
 from sartor_core.scores import Scores
@@ -14,6 +17,7 @@ from sartor_server.engine.engine import Engine
 from sartor_server.models.loading import Model
 from sartor_server.models.policy import Listing
 
+UNFAMILIAR = "unfamiliar"
 _PLATFORM = "onnxruntime_onnx"
 _UNSUPPORTED = {"classification", "shared_memory_region"}
 
@@ -21,7 +25,13 @@ _UNSUPPORTED = {"classification", "shared_memory_region"}
 class Tensor(NamedTuple):
     name: str
     datatype: str
-    shape: Sequence[int]
+    shape: tuple[int, ...]
+
+
+class Output(NamedTuple):
+    name: str
+    datatype: str
+    values: NDArray[Any]
 
 
 def server_metadata() -> dict[str, Any]:
@@ -36,8 +46,11 @@ def model_metadata(listing: Listing, model: Model) -> dict[str, Any]:
         "name": model.name,
         "versions": [str(other.version) for other in listing if other.name == model.name],
         "platform": _PLATFORM,
-        "inputs": [{"name": INPUT, "datatype": "UINT8", "shape": [-1, *model.card.size]}],
-        "outputs": [{"name": OUTPUT, "datatype": "FP32", "shape": [-1, len(model.card.labels)]}],
+        "inputs": [{"name": INPUT, "datatype": "UINT8", "shape": [-1, *model.card.shape]}],
+        "outputs": [
+            {"name": name, "datatype": datatype, "shape": [-1, *shape]}
+            for name, datatype, shape in _offered(model)
+        ],
     }
 
 
@@ -46,9 +59,28 @@ def model_config(model: Model) -> dict[str, Any]:
         "name": model.name,
         "platform": _PLATFORM,
         "max_batch_size": MAX_IMAGES_PER_REQUEST,
-        "input": [{"name": INPUT, "data_type": "TYPE_UINT8", "dims": list(model.card.size)}],
-        "output": [{"name": OUTPUT, "data_type": "TYPE_FP32", "dims": [len(model.card.labels)]}],
+        "input": [{"name": INPUT, "data_type": "TYPE_UINT8", "dims": list(model.card.shape)}],
+        "output": [
+            {"name": name, "data_type": f"TYPE_{datatype}", "dims": list(shape)}
+            for name, datatype, shape in _offered(model)
+        ],
     }
+
+
+def _offered(model: Model) -> list[Tensor]:
+    """The outputs, without their batch axis."""
+    tensors = [Tensor(OUTPUT, "FP32", (len(model.card.labels),))]
+    return [*tensors, Tensor(UNFAMILIAR, "BOOL", ())] if model.card.marks_unfamiliar else tensors
+
+
+def outputs(scores: Scores, wanted: Sequence[str]) -> list[Output]:
+    """Those that were named, in that order, or else all."""
+    offered = {OUTPUT: Output(OUTPUT, "FP32", scores.probabilities)}
+    if (unfamiliar := scores.unfamiliar) is not None:
+        offered[UNFAMILIAR] = Output(UNFAMILIAR, "BOOL", unfamiliar)
+    elif UNFAMILIAR in wanted:
+        raise BadInput(f"only `pretrained` models have the output '{UNFAMILIAR}'")
+    return [offered[name] for name in wanted or offered]
 
 
 def version_number(text: str) -> int:
@@ -61,23 +93,23 @@ def input_problem(count: int, tensor: Tensor) -> str | None:
     if count != 1:
         return f"the request has {count} inputs"
     name, datatype, shape = tensor
-    are_pixels = datatype == "UINT8" and len(shape) == 3
+    are_pixels = datatype == "UINT8" and len(shape) in (3, 4)
     are_files = datatype == "BYTES" and len(shape) > 0 and list(shape[1:]) in ([], [1])
     if name != INPUT or not (are_pixels or are_files):
         return f"the input is {quoted(name)}, {quoted(datatype)} {quoted(list(shape))}"
     return None
 
 
-def wrong_input(problem: str, size: tuple[int, int]) -> BadInput:
+def wrong_input(problem: str, shape: Shape) -> BadInput:
     return BadInput(
-        f"{problem}; send one input '{INPUT}', as UINT8 [N, {size[0]}, {size[1]}] with values "
-        "0–255, or as BYTES [N] of image files"
+        f"{problem}; send one input '{INPUT}', as UINT8 [N, {', '.join(map(str, shape))}] with "
+        "values 0–255, or as BYTES [N] of image files"
     )
 
 
 def check_output(name: str, parameters: Iterable[str]) -> None:
-    if name != OUTPUT:
-        raise BadInput(f"there is no output {quoted(name)}; the only one is '{OUTPUT}'")
+    if name not in (OUTPUT, UNFAMILIAR):
+        raise BadInput(f"there is no output {quoted(name)}; ask for '{OUTPUT}'")
     if unsupported := _UNSUPPORTED.intersection(parameters):
         raise BadInput(f"{min(unsupported)} is not supported; ask for plain '{OUTPUT}'")
 

@@ -4,6 +4,7 @@ import { sketchpad } from "./drawing.js";
 
 const $ = (id) => document.getElementById(id);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const MOST_BARS = 20;
 const PROMPT = "Give it one item on a plain ground.";
 
 let token = "";
@@ -55,7 +56,7 @@ function chooseModel() {
   const accuracy = card.metrics.test_accuracy;
   const facts = {
     Kind: card.model,
-    Input: `${card.height}×${card.width} pixels, ${card.form.ground} ground`,
+    Input: `${card.height}×${card.width} pixels, ${card.channels > 1 ? "colour" : `${card.form.ground} ground`}`,
     Classes: card.labels.join(", "),
     Data: card.data?.name ?? "unknown",
     Accuracy: accuracy === undefined ? "unverified" : percent(accuracy),
@@ -84,9 +85,11 @@ async function classify(file) {
   }
 }
 
-function showAnswer({ label, confidence, probabilities, picture }, { height, width }) {
-  Object.assign($("answer"), { textContent: `${label}, ${percent(confidence)}`, className: "label" });
-  const ranked = Object.entries(probabilities).sort((a, b) => b[1] - a[1]);
+function showAnswer({ label, confidence, unfamiliar, probabilities, picture }, { height, width, channels }) {
+  const guess = `${label}, ${percent(confidence)}`;
+  const textContent = unfamiliar ? `Unfamiliar. Best guess: ${guess}` : guess;
+  Object.assign($("answer"), { textContent, className: "label" });
+  const ranked = Object.entries(probabilities).sort((a, b) => b[1] - a[1]).slice(0, MOST_BARS);
   $("bars").replaceChildren(
     ...ranked.map(([name, share]) =>
       element(
@@ -98,8 +101,10 @@ function showAnswer({ label, confidence, probabilities, picture }, { height, wid
       ),
     ),
   );
-  const greys = Array.from(atob(picture), (character) => character.charCodeAt(0));
-  const rgba = new Uint8ClampedArray(greys.flatMap((grey) => [grey, grey, grey, 255]));
+  const bytes = atob(picture);
+  const rgba = Uint8ClampedArray.from({ length: 4 * height * width }, (_, at) =>
+    at % 4 === 3 ? 255 : bytes.charCodeAt(channels * Math.floor(at / 4) + ((at % 4) % channels)),
+  );
   Object.assign($("seen"), { width, height }).getContext("2d").putImageData(new ImageData(rgba, width), 0, 0);
 }
 

@@ -1,0 +1,37 @@
+"""Writes self-contained HTML pages, in which users' text stays text."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from sartor_core.arrays import Pixels
+from sartor_core.files import replacing
+from sartor_core.form import is_photo
+from sartor_core.text import printable
+
+
+def write(path: Path, template: str, **values: Any) -> None:
+    """`template` is PACKAGE/FILE."""
+    package, name = template.split("/")
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(package, "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    templates.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
+    page = templates.get_template(name).render(**values)
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def data_url(image: Pixels) -> str:
+    kind = "jpeg" if is_photo(image.shape) else "png"
+    Image.fromarray(image).save(file := io.BytesIO(), kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

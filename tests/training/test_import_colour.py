@@ -1,0 +1,132 @@
+"""An imported colour model answers files as its own pipeline does."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+from torchvision import transforms
+
+from sartor_core.runtime import Session
+from tests.harness import card_of, sartor
+from tests.shapes import KINDS, picture, saved
+
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("here")]
+
+MEAN, STD = [0.2, 0.5, 0.7], [0.1, 0.3, 0.2]
+SIZES = [(320, 240), (241, 333), (90, 70), (640, 427)]
+FILES = [saved(picture(at, KINDS[at % 3], size=size)) for at, size in enumerate(SIZES)]
+
+
+def served(path):
+    card = card_of(path)
+    return Session(Path(path).read_bytes()).run(np.stack([card.pixels_of(it) for it in FILES]))
+
+
+def own(network, pipeline):
+    with torch.no_grad():
+        batch = torch.stack([pipeline(Image.open(io.BytesIO(file))) for file in FILES])
+        return network.eval()(batch).softmax(dim=1).numpy()
+
+
+class ChannelsLast(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x.permute(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("flags", "steps"),
+    [
+        ([], [transforms.Resize((72, 72))]),
+        (["--resize", 80, "--crop", 72], [transforms.Resize(80), transforms.CenterCrop(72)]),
+        (
+            ["--crop", 72, "--interpolation", "bicubic"],
+            [transforms.Resize(72, 3), transforms.CenterCrop(72)],
+        ),
+    ],
+)
+def test_an_onnx_file(channels_last, flags, steps):
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 4, 8, 8), nn.ReLU(), nn.Flatten(), nn.Linear(324, 1001)]
+    example = torch.zeros((1, 72, 72, 3) if channels_last else (1, 3, 72, 72))
+    network = (ChannelsLast if channels_last else nn.Sequential)(*layers)
+    torch.onnx.export(network, (example,), "net.onnx", dynamo=False)
+    normalising = ["--mean", ",".join(map(str, MEAN)), "--std", ",".join(map(str, STD))]
+    sartor("import", "net.onnx", "--input-max", 1, *normalising, *flags)
+    pipeline = transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
+    np.testing.assert_allclose(
+        served("models/net.onnx"), own(nn.Sequential(*layers), pipeline), rtol=0.02
+    )
+    assert len(card_of("models/net.onnx").to_json()) < 100_000
+
+
+def test_flags_that_cannot_fit_are_explained():
+    torch.onnx.export(nn.Flatten(), (torch.zeros(1, 3, 8, 8),), "net.onnx", dynamo=False)
+    for flags, message in [
+        (["--crop", 9], "give a --crop that fits"),
+        (["--resize", 4], "smaller than the model's 8×8 colour"),
+        (["--mean", "1,2"], "three as R,G,B"),
+        (["--fill", 0.5], "for grey models"),
+    ]:
+        assert message in sartor("import", "net.onnx", "--input-max", 1, *flags, status=2).stderr
+
+
+def test_a_timm_model_from_the_hub():
+    import timm
+
+    sartor("import", "hf:timm/resnet18.a1_in1k")
+    card = card_of(path := "models/resnet18.a1_in1k.onnx")
+    assert (card.labels[1], card.recipe["licence"]) == ("goldfish, Carassius auratus", "apache-2.0")
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    pipeline = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    np.testing.assert_allclose(served(path), own(network, pipeline), atol=0.002)
+    assert b"site-packages" not in Path(path).read_bytes()
+
+
+@pytest.fixture
+def transformers_model():
+    import transformers
+
+    torch.manual_seed(0)
+    names = dict(enumerate(["crane", "heron", "crane"]))
+    config = transformers.ResNetConfig(
+        depths=[1], hidden_sizes=[8], embedding_size=8, id2label=names
+    )
+    (network := transformers.ResNetForImageClassification(config)).save_pretrained("birds")
+    processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 72}, crop_pct=0.875)
+    processor.save_pretrained("birds")
+    return network, processor
+
+
+def test_a_transformers_model_in_a_folder(transformers_model):
+    network, processor = transformers_model
+    sartor("import", "birds")
+    assert card_of("models/birds.onnx").labels == ["crane", "heron", "crane (2)"]
+    network.register_forward_hook(lambda _module, _input, output: output.logits)
+    expected = own(network, lambda image: processor(image, return_tensors="pt")["pixel_values"][0])
+    np.testing.assert_allclose(served("models/birds.onnx"), expected, atol=1e-3)
+    assert "configuration says" in sartor("import", "birds", "--mean", 0, status=2).stderr
+
+
+def test_preprocessing_that_we_cannot_repeat_is_refused(transformers_model):
+    import transformers
+
+    transformers.MobileViTImageProcessor(size={"shortest_edge": 288}).save_pretrained(
+        "birds"
+    )  # it swaps red and blue
+    assert "cannot repeat" in sartor("import", "birds", status=2).stderr
+
+
+def test_pickles_and_a_models_own_code_never_run(transformers_model, here):
+    (here / "birds/custom.py").write_text("open('ran', 'w')")
+    own_code = {"AutoConfig": "custom.Config", "AutoModelForImageClassification": "custom.Model"}
+    (here / "birds/config.json").write_text(json.dumps({"model_type": "x", "auto_map": own_code}))
+    assert "cannot load birds" in sartor("import", "birds", status=2, input="y\n").stderr
+    assert not (here / "ran").exists()
+    (here / "birds/model.safetensors").rename("birds/pytorch_model.bin")
+    assert "lacks model.safetensors" in sartor("import", "birds", status=2).stderr

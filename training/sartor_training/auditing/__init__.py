@@ -1,0 +1,1 @@
+"""Finds wrong labels, duplicates and unreadable files in a data set."""

@@ -1,0 +1,1 @@
+"""The commands. Heavy libraries load only once one of them runs."""

@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import click
+
+from sartor_core import datasets
+from sartor_core.errors import BadInput
+from sartor_core.terminal import (
+    DATA_HELP,
+    OUT_FILE,
+    check_outputs,
+    json_flag,
+    print_json,
+)
+from sartor_training.commands import options
+from sartor_training.commands.options import require_extra
+from sartor_training.pretrained import backbones
+
+
+@click.command()
+@click.option("--data", required=True, help=DATA_HELP)
+@options.labels
+@options.backbone
+@click.option("--report", type=OUT_FILE, help="Write an HTML page that shows the images.")
+@json_flag
+def audit(
+    data: str, labels: list[str] | None, backbone: str | None, report: Path | None, as_json: bool
+) -> None:
+    """List a data set's doubtful labels, duplicates and unreadable files. It changes nothing."""
+    require_extra("backbone")
+    source = backbones.find(backbone) if backbone or datasets.holds_photos(data) else None
+    check_outputs({"--report": report}, source.files if source else [])
+    if report and datasets.would_join(data, report) and report.suffix != ".html":
+        raise BadInput(f"{report} would become an image of the data set; choose another --report")
+    from sartor_training.auditing import findings, reporting
+
+    found = findings.examine(data, labels, source)
+    result = reporting.as_json(found)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(reporting.text(result))
+    if report:
+        reporting.write_report(report, data, found, result)

@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import click
+import numpy as np
+
+from sartor_core import datasets
+from sartor_core.form import ImageForm, Scaling
+from sartor_core.terminal import (
+    OUT_FILE,
+    check_outputs,
+    say,
+)
+from sartor_training.commands import options
+from sartor_training.commands.options import require_extra
+
+_PHOTO_FORM = ImageForm.whole((112, 112, 3), Scaling([112]))
+
+
+@click.command()
+@options.data
+@options.labels
+@click.option("--split", type=click.Choice(["train", "test"]), default="train")
+@click.option("--count", type=click.IntRange(1, 200), default=30, help="How many images to draw.")
+@click.option("--out", type=OUT_FILE, help="[default: images.png]")
+def show(
+    data: str, labels: list[str] | None, split: datasets.Split, count: int, out: Path | None
+) -> None:
+    """Draw a labelled grid of a data set's images."""
+    require_extra("train")
+    path = out or Path("images.png")
+    check_outputs({"--out": path})
+    from sartor_core.datasets import matching
+    from sartor_core.imaging.describe import describe
+    from sartor_training import figures
+
+    figures.check_path(path, "--out", data, is_default=not out)
+    examples = datasets.load(data, split, photo_form=_PHOTO_FORM)
+    for note in examples.notes:
+        say(note)
+    if labels:
+        numbers = matching.numbers_for(labels, matching.numbers_in(examples))
+        examples = matching.with_classes(examples, labels, numbers)
+    # Take the classes in turn, so that a data set sorted by class shows them all.
+    members = [np.flatnonzero(examples.labels == label) for label in np.unique(examples.labels)]
+    in_turn = [group[turn] for turn in range(count) for group in members if turn < len(group)]
+    shown = examples[np.array(in_turn[:count])]
+    titles = [shown.classes[label] if shown.classes else str(label) for label in shown.labels]
+    form = examples.form or describe(examples.pixels, examples.transposed)
+    figures.draw_images(path, form.as_shown(shown.pixels), titles)
+    click.echo(f"Drew {path}")

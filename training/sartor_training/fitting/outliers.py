@@ -1,0 +1,78 @@
+"""Made-up shapes, text and noise, from which a network learns to be unsure of other things.
+
+They resemble what the conversion makes of a photo that shows no garment: a bright, mottled
+silhouette. Images are square floats [N, 1, S, S] in 0–1.
+"""
+
+import string
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from sartor_training.fitting.augment import Dice, brightest, coordinates, framed, sample, turned
+
+_CANVAS = 42  # pixels a side
+_CHARACTERS = string.ascii_letters + string.digits + "?&#%@"
+_TEXTS = 300
+_BATCHES_AT_ONCE = 64
+
+
+def outliers(side: int, batch_size: int, generator: torch.Generator) -> Iterator[Tensor]:
+    """Endless batches."""
+    dice, texts = Dice(batch_size * _BATCHES_AT_ONCE, generator), _texts(generator)
+    while True:
+        x, y = turned(*coordinates(_CANVAS, _CANVAS), dice.between(-0.3, 0.3))
+        chosen = torch.randint(len(texts), (dice.count,), generator=generator)
+        outlines = torch.where(dice.chance(0.1), sample(texts[chosen], x, y), _shapes(dice))
+        outlines = torch.where(dice.chance(0.25), _bodies(dice), outlines)
+        outlines = outlines * ((y < dice.between(0, 0.4)) | dice.chance(0.75))  # on a horizon
+        outlines = torch.where(dice.chance(0.05), 1, outlines)
+        images = framed(outlines * _textures(dice), side)
+        yield from torch.split(images / brightest(images), batch_size)
+
+
+def _shapes(dice: Dice) -> Tensor:
+    """Diamonds, ovals and boxes, from smooth to ragged."""
+    size, angle = (_CANVAS, _CANVAS), dice.between(0, torch.pi) * dice.chance(0.4)
+    x, y = turned(*coordinates(*size), angle)
+    squareness, flatness = 2 ** dice.between(0, 2.2), dice.between(0.3, 1)
+    distance = (x.abs() ** squareness + (y / flatness).abs() ** squareness) ** (1 / squareness)
+    roughness = dice.between(0, 1.2) * dice.chance(0.85)
+    bumps = sum(dice.waves((knots, knots), size) * dice.between(0, 0.35) for knots in (5, 9, 18))
+    return ((0.7 - distance + roughness * bumps) * 12).clamp(0, 1)
+
+
+def _bodies(dice: Dice) -> Tensor:
+    """Ovals of any length stuck together, like the parts of an animal or a machine."""
+    x, y = coordinates(_CANVAS, _CANVAS)
+    inside = torch.zeros(dice.count, 1, _CANVAS, _CANVAS)
+    for reach, thickest in [(0.1, 0.4), (0.35, 0.3), (0.45, 0.15), (0.45, 0.1), (0.45, 0.1)]:
+        centre = dice.between(-reach, reach), dice.between(-reach, reach)
+        along, across = turned(x - centre[0], y - centre[1], dice.between(0, torch.pi))
+        distance = torch.hypot(
+            along / dice.between(0.3, 0.6), across / dice.between(0.04, thickest)
+        )
+        inside = torch.maximum(inside, ((1 - distance) * 6).clamp(0, 1))
+    return inside
+
+
+def _textures(dice: Dice) -> Tensor:
+    size = _CANVAS, _CANVAS
+    grains = [(4, 4), (12, 12), (24, 4), (4, 24), size]
+    patterns = sum(dice.waves(knots, size) * dice.between(0, 0.45) ** 2 for knots in grains)
+    return (dice.between(0.5, 0.9) + patterns).clamp(0.1, 1)
+
+
+def _texts(generator: torch.Generator) -> Tensor:
+    """One to four characters each."""
+    pictures = []
+    for at, codes in enumerate(torch.randint(len(_CHARACTERS), (_TEXTS, 4), generator=generator)):
+        text = "".join(_CHARACTERS[code] for code in codes[: 1 + at % 4])
+        picture = Image.new("L", (_CANVAS, _CANVAS))
+        font, middle = ImageFont.load_default(34 / len(text) ** 0.6), (_CANVAS / 2, _CANVAS / 2)
+        ImageDraw.Draw(picture).text(middle, text, 255, font, anchor="mm", stroke_width=at % 3 // 2)
+        pictures.append(np.asarray(picture))
+    return torch.from_numpy(np.stack(pictures)).unsqueeze(1) / 255

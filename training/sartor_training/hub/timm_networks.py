@@ -1,0 +1,53 @@
+"""Networks in timm's layout."""
+
+import math
+from typing import Any
+
+import timm
+from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset
+from timm.data.config import resolve_model_data_config
+
+from sartor_core.form import ImageForm, Scaling, shape_of
+from sartor_training.hub.networks import Network
+from sartor_training.hub.sources import Source
+
+
+def classifier(source: Source) -> Network:
+    model = _create(source)
+    return _described(model, resolve_model_data_config(model), _labels(model))
+
+
+def backbone(source: Source, side: int) -> Network:
+    is_fixed = source.config.get("pretrained_cfg", {}).get("fixed_input_size")
+    model = _create(source, num_classes=0, **({"img_size": side} if is_fixed else {}))
+    return _described(model, resolve_model_data_config(model), [])
+
+
+def _create(source: Source, **changes: Any) -> Any:
+    overlay = {"custom_load": False}  # which would read another format than safetensors
+    name = f"local-dir:{source.folder}"
+    return timm.create_model(
+        name, pretrained=True, pretrained_cfg_overlay=overlay, **changes
+    ).eval()
+
+
+def _described(model: Any, config: dict[str, Any], labels: list[str]) -> Network:
+    channels, height, width = config["input_size"]
+    resize = [math.floor(side / config["crop_pct"]) for side in (height, width)]
+    keeps_aspect = config["crop_mode"] != "squash"
+    scaling = Scaling([max(resize)] if keeps_aspect else resize, config["interpolation"])
+    form = ImageForm.whole(shape_of(height, width, channels), scaling)
+    mean, std = list(config["mean"]), list(config["std"])
+    return Network(model, form, 1.0, mean, std, labels, create_transform(**config))
+
+
+def _labels(model: Any) -> list[str]:
+    config, count = model.pretrained_cfg, model.num_classes
+    if names := config.get("label_names"):
+        if isinstance(names, dict):
+            names = [names.get(str(at), at) for at in range(count)]
+        descriptions = config.get("label_descriptions") or {}
+        return [str(descriptions.get(name, name)) for name in names]
+    if subset := infer_imagenet_subset(model):
+        return list(map(ImageNetInfo(subset).index_to_description, range(count)))
+    return list(map(str, range(count)))

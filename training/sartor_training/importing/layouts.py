@@ -1,0 +1,59 @@
+"""Works out, from a foreign model's input, which images it takes and how files become those."""
+
+import math
+
+from sartor_core.errors import BadInput, BadModel
+from sartor_core.form import Scaling, Shape, described, shape_of
+from sartor_training.importing.choices import Choices
+
+# The model learned from files that were decoded whole. At this margin the labels stay the same.
+OVERSAMPLING = 4
+
+
+def find(axes: list[int], choices: Choices) -> tuple[Shape, list[int]]:
+    """The images' shape, and the input's `axes` after the batch, with free ones (0) filled in."""
+    shown = ["N", *(length or "?" for length in axes)]
+    in_colour = len(axes) == 3 and 3 in (axes[0], axes[2]) and 1 not in (axes[0], axes[2])
+    if in_colour:
+        sides = [1, 2] if axes[0] == 3 else [0, 1]
+    else:
+        sides = [at for at, length in enumerate(axes) if length != 1]
+    if len(axes) > 3 or len(sides) not in (1, 2):
+        raise BadModel(
+            f"its input has the shape {shown}; expected NCHW or NHWC with one or three "
+            "channels, or grey images as NHW or flat"
+        )
+    lengths = [axes[at] for at in sides]
+    stated = (lengths[0], lengths[1]) if len(sides) == 2 else (math.isqrt(lengths[0]),) * 2
+    side = choices.crop or (0 if all(stated) else choices.resize)
+    height, width = choices.size or ((side, side) if side else stated)
+    wanted = [height, width] if len(sides) == 2 else [height * width]
+    fits = all(length in (0, want) for length, want in zip(lengths, wanted, strict=True))
+    if not fits or min(height, width) < 1 or choices.crop not in (None, height):
+        flag = "--crop" if choices.crop else "--size"
+        raise BadInput(f"its input has the shape {shown}; give a {flag} that fits it")
+    if not in_colour and max(len(choices.mean), len(choices.std)) > 1:
+        raise BadInput("it takes grey images, so --mean and --std take one number each")
+    filled = dict(zip(sides, wanted, strict=True))
+    input_shape = [filled.get(at, length) for at, length in enumerate(axes)]
+    return shape_of(height, width, 3 if in_colour else 1), input_shape
+
+
+def scaling_for(shape: Shape, choices: Choices) -> Scaling | None:
+    """None for a model of grey images that leaves the conversion to Sartor."""
+    if choices.scaling:
+        return choices.scaling
+    side = choices.resize or choices.crop
+    if len(shape) == 2 and not (side or choices.interpolation):
+        return None
+    if choices.fill or choices.transposed or (choices.framing == "subject" and not side):
+        raise BadInput(
+            "--fill, --transposed and --framing subject are for grey models without --resize "
+            "or --crop. To crop a photo's middle, give --resize"
+        )
+    if side and side < max(shape[:2]):
+        raise BadInput(f"--resize {side} is smaller than the model's {described(shape)} images")
+    resize = [side] if side else None
+    if side and choices.framing == "full":
+        resize = [side, side]
+    return Scaling(resize, choices.interpolation or "bilinear", oversampling=OVERSAMPLING)

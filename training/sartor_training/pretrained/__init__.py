@@ -1,0 +1,1 @@
+"""Our softmax regression on the features of a frozen, pretrained network."""

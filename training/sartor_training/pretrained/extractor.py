@@ -1,0 +1,117 @@
+"""A backbone as an ONNX graph from pixels to features. Graphs and features are both cached.
+
+The head is fitted on the features of the very graph that will be served.
+"""
+
+import copy
+import hashlib
+import json
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from sartor_core.arrays import Floats
+from sartor_core.cache import remembered
+from sartor_core.datasets import Examples
+from sartor_core.errors import BadInput, BadModel
+from sartor_core.files import cache_folder, replacing
+from sartor_core.form import Shape
+from sartor_core.runtime import Session
+from sartor_core.terminal import say
+from sartor_training.export.graph import Graph
+from sartor_training.hub.sources import Source
+
+_GRAPH_VERSION = 1  # raise it when the graphs change, so that cached ones are not used
+_WORTH_INT8 = 1.15  # times as fast
+
+
+@dataclass(frozen=True)
+class Extractor:
+    graph: bytes
+    is_int8: bool
+
+    @cached_property
+    def session(self) -> Session:
+        return Session(self.graph)
+
+    def features(self, examples: Examples, title: str) -> Floats:
+        """[N, F]."""
+        context = hashlib.sha256(self.graph + repr(examples.form).encode()).digest()
+        digests = examples.file_digests
+        if digests is None:
+            pixels = (examples.images[at].tobytes() for at in range(len(examples)))
+            digests = np.array([hashlib.sha256(it).digest() for it in pixels], object)
+        keys = [hashlib.sha256(context + digest).digest() for digest in digests]
+        session = self.session
+        rows = remembered(
+            "features", keys, lambda at: session.run(examples.images[at : at + 1]).tobytes(), title
+        )
+        features = np.frombuffer(bytearray().join(rows), np.float32).reshape(len(keys), -1)
+        if not np.isfinite(features).all():
+            raise BadModel("the backbone returns NaN or infinity for some of these images")
+        return features
+
+    def seconds_per_image(self, shape: Shape) -> float:
+        image, timings = np.random.default_rng(0).integers(0, 256, (1, *shape), np.uint8), []
+        for _ in range(5):
+            started = time.thread_time()
+            self.session.run(image)
+            timings.append(time.thread_time() - started)
+        return min(timings)
+
+
+def extractors(source: Source, shape: Shape) -> list[Extractor]:
+    """The fastest first, and the float graph last."""
+    about = json.dumps([_GRAPH_VERSION, source.digest, source.config, shape]).encode()
+    folder = cache_folder() / "backbones" / hashlib.sha256(about).hexdigest()[:32]
+    plain_path, int8_path = folder / "float.onnx", folder / "int8.onnx"
+    if plain_path.is_file():
+        paths = [path for path in (int8_path, plain_path) if path.is_file()]
+        return [Extractor(path.read_bytes(), path == int8_path) for path in paths]
+    say(f"Preparing {source.name}, which is done once.")
+    found = _export(source, shape)
+    with suppress(BadInput):  # the cache is not writable
+        for extractor in found:
+            with replacing(int8_path if extractor.is_int8 else plain_path) as draft:
+                draft.write_bytes(extractor.graph)
+    return found
+
+
+def _export(source: Source, shape: Shape) -> list[Extractor]:
+    from sartor_training.hub import networks
+    from sartor_training.pretrained.dinov2 import streamlined
+
+    network = networks.backbone(source, shape[0])
+
+    def extractor(model: onnx.ModelProto, is_int8: bool) -> Extractor:
+        graph = Graph(shape, None)
+        pixels = graph.normalised(network.white, network.mean, network.std)
+        # Image by image, since int8 takes its scale from all that it is given at once.
+        features = graph.Flatten(graph.embedded(model, pixels, [3, *shape[:2]], one_by_one=True))
+        return Extractor(graph.finish(features).SerializeToString(), is_int8)
+
+    model = networks.to_onnx(streamlined(network.module), shape, source.name)
+    plain, int8 = extractor(model, is_int8=False), extractor(_quantised(model), is_int8=True)
+    is_faster = plain.seconds_per_image(shape) > _WORTH_INT8 * int8.seconds_per_image(shape)
+    return [int8, plain] if is_faster else [plain]
+
+
+def _quantised(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Seven-bit weights, which no CPU overflows, in the matrix products. Convolutions stay float,
+    because in int8 they lose accuracy and often speed."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    from sartor_training.hub.networks import explained
+
+    with tempfile.TemporaryDirectory() as folder, explained("cannot quantise the backbone"):
+        path = Path(folder, "int8.onnx")
+        quantize_dynamic(
+            copy.deepcopy(model), path, ["MatMul"], per_channel=True, reduce_range=True
+        )
+        return onnx.load(path)

@@ -1,0 +1,66 @@
+"""How far an image lies from the training images, so that other things can be told apart.
+
+It is the Mahalanobis distance to the nearest class mean, between features of unit length.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from sartor_core.arrays import Floats, Integers
+from sartor_training.export.graph import Graph
+from sartor_training.fitting.calibration import folds
+from sartor_training.pretrained.head import FOLDS
+
+_FAMILIAR = 0.985  # the share of held-out images that lie within the threshold
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    whitening: Floats  # [F, F]
+    centres: Floats  # [C, F], whitened
+
+    @classmethod
+    def of(cls, features: Floats, labels: Integers) -> Self:
+        X = unit_length(features)
+        present, numbers = np.unique(labels, return_inverse=True)
+        means = np.stack([X[labels == label].mean(axis=0) for label in present])
+        residuals = X - means[numbers]
+        variances, axes = np.linalg.eigh(residuals.T @ residuals / len(X))
+        # Few images show few directions, so the fewer there are, the more all count alike.
+        even = max(float(variances.mean()), 1e-9)
+        shrinkage = max(0.05, X.shape[1] / (X.shape[1] + len(X)))
+        whitening = axes / np.sqrt((1 - shrinkage) * variances.clip(min=0) + shrinkage * even)
+        return cls(whitening, means @ whitening)
+
+    def distances(self, features: Floats) -> Floats:
+        X = unit_length(features) @ self.whitening
+        squares = (X**2).sum(axis=1) + ((self.centres**2).sum(axis=1) - 2 * X @ self.centres.T).min(
+            axis=1
+        )
+        return np.asarray(np.sqrt(squares.clip(min=0)))
+
+    def export(self, graph: Graph, features: str) -> str:
+        X = graph.MatMul(graph.LpNormalization(features), self.whitening)
+        offsets = graph.Sub(graph.Unsqueeze(X, np.array([1])), self.centres)  # [N, C, F]
+        return graph.ReduceMin(
+            graph.ReduceL2(offsets, np.array([2]), keepdims=0), np.array([1]), keepdims=0
+        )
+
+
+def fit(features: Floats, labels: Integers) -> Familiarity:
+    """Scaled so that 1 is the threshold, which comes from images that were left out."""
+    # A copy of a training image would seem nearer than a new image is.
+    _, distinct = np.unique(features, axis=0, return_index=True)
+    features, labels = features[distinct], labels[distinct]
+    whole, held_out = Familiarity.of(features, labels), np.empty(len(labels))
+    for left_out in folds(labels, FOLDS):
+        others = Familiarity.of(features[~left_out], labels[~left_out])
+        held_out[left_out] = others.distances(features[left_out])
+    threshold = np.float32(np.quantile(held_out, _FAMILIAR, method="higher"))
+    return replace(whole, whitening=whole.whitening / threshold, centres=whole.centres / threshold)
+
+
+def unit_length(features: Floats) -> Floats:
+    return np.asarray(features / np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12))

@@ -1,0 +1,106 @@
+"""Softmax regression on features X [N, F], regularised and calibrated by cross-validation."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+import torch
+
+from sartor_core.arrays import Floats, Integers
+from sartor_core.errors import BadModel
+from sartor_training.fitting.calibration import best_temperature, folds, softmax
+from sartor_training.fitting.loop import Epoch
+from sartor_training.fitting.recipe import Recipe
+from sartor_training.fitting.sgd import SGD
+from sartor_training.models.softmax import accuracy, cross_entropy
+
+RECIPE = Recipe(epochs=10, lr=0.5, batch_size=256, weight_decay=3e-3)
+LEAST_STEPS = 300
+FOLDS = 5
+_WEIGHT_DECAYS = [3e-4, 3e-3, 3e-2]
+_TOTAL_VARIANCE = 64  # of the standardised features, so that one lr suits every backbone
+# A class is drawn in proportion to this power of its size, so that a rare one is still learned.
+_CLASS_SIZE_POWER = 0.5
+
+
+@dataclass(frozen=True)
+class Head:
+    W: Floats  # [F, C]
+    b: Floats  # [C]
+    epochs: list[Epoch]
+
+    def logits(self, X: Floats) -> Floats:
+        return X @ self.W + self.b
+
+
+@dataclass(frozen=True)
+class Validation:
+    """What heads made of the images that they had not been fitted on."""
+
+    recipe: Recipe
+    heads: list[Head]  # one for each fold
+    logits: Floats  # [N, C]
+    temperature: float
+    loss: float
+
+
+def fit(features: Floats, labels: Integers, classes: int, recipe: Recipe) -> Head:
+    X, y = torch.from_numpy(features), torch.from_numpy(labels).long()
+    variance, mean = torch.var_mean(X, dim=0, correction=0)
+    # The floor keeps a feature that hardly varies in a few images from being magnified.
+    spread = ((variance + 0.1 * variance.mean() + 1e-12) * len(mean) / _TOTAL_VARIANCE).sqrt()
+    X = (X - mean) / spread
+    W, b = (
+        torch.zeros(len(mean), classes, requires_grad=True),
+        torch.zeros(classes, requires_grad=True),
+    )
+    sgd, epochs = SGD([W, b], recipe), []
+
+    for epoch, batches in enumerate(_epochs(y, recipe)):
+        total_loss, right = torch.zeros(()), torch.zeros(())
+        for step, batch in enumerate(batches):
+            logits = X[batch] @ W + b
+            loss = cross_entropy(logits, y[batch])
+            progress = (epoch + step / len(batches)) / recipe.epochs
+            sgd.descend(torch.autograd.grad(loss, [W, b]), progress)
+            total_loss, right = total_loss + loss.detach(), right + accuracy(logits, y[batch])
+        epochs.append(
+            Epoch(epoch + 1, float(total_loss) / len(batches), float(right) / len(batches), None)
+        )
+    if not W.isfinite().all():
+        raise BadModel(f"training diverged. Try an --lr below {recipe.lr:g}. Nothing was written.")
+
+    weights = W.detach() / spread[:, None]
+    return Head(weights.numpy(), (b.detach() - mean @ weights).numpy(), epochs)
+
+
+def validated(features: Floats, labels: Integers, classes: int, recipe: Recipe) -> Validation:
+    """The weight decay under which left-out images get the least loss."""
+    recipes = (replace(recipe, weight_decay=decay) for decay in _WEIGHT_DECAYS)
+    trials = (cross_validate(features, labels, classes, it) for it in recipes)
+    return min(trials, key=lambda trial: trial.loss)
+
+
+def cross_validate(features: Floats, labels: Integers, classes: int, recipe: Recipe) -> Validation:
+    heads, logits = [], np.empty((len(labels), classes), np.float32)
+    for left_out in folds(labels, FOLDS):
+        heads.append(fit(features[~left_out], labels[~left_out], classes, recipe))
+        logits[left_out] = heads[-1].logits(features[left_out])
+    # The only image of a class cannot be recognised while it is left out.
+    fair = np.bincount(labels)[labels] > 1
+    if not fair.any():
+        return Validation(recipe, heads, logits, 1.0, 0.0)
+    temperature = best_temperature(logits[fair], labels[fair])
+    on_truth = softmax(logits / temperature)[np.arange(len(labels)), labels][fair]
+    return Validation(recipe, heads, logits, temperature, -np.log(on_truth + 1e-9).mean())
+
+
+def _epochs(y: torch.Tensor, recipe: Recipe) -> Iterator[torch.Tensor]:
+    """For each epoch, [steps, batch size] positions."""
+    generator = torch.Generator().manual_seed(recipe.seed)
+    chances = y.bincount()[y].float() ** (_CLASS_SIZE_POWER - 1)
+    steps = ceil(len(y) / recipe.batch_size)
+    for _ in range(recipe.epochs):
+        drawn = torch.multinomial(chances, steps * recipe.batch_size, True, generator=generator)
+        yield drawn.view(steps, -1)
