@@ -22,9 +22,11 @@ RUN pip install --no-compile --no-deps -r serve.txt \
 
 FROM libraries AS train-libraries
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+# Backbones need it, and pip picks the version that goes with torch.
+ARG TORCHVISION=torchvision
 COPY deploy/locks/train.txt deploy/locks/torch.txt ./
 RUN pip install --no-compile --no-deps -r train.txt \
- && pip install --no-compile --index-url "$TORCH_INDEX" -r torch.txt
+ && pip install --no-compile --index-url "$TORCH_INDEX" -r torch.txt $TORCHVISION
 
 
 FROM libraries AS serve-libraries
@@ -52,7 +54,7 @@ FROM runtime AS train
 COPY --from=train-libraries /opt/sartor /opt/sartor
 COPY --from=package /package /
 # Importing writes the bytecode that a read-only container could not keep.
-RUN python -c "import sartor_training.training, sartor_training.commands"
+RUN python -c "import sartor_training.training, sartor_training.commands.train"
 USER 10001:10001
 CMD ["train"]
 

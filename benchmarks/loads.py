@@ -18,6 +18,8 @@ import grpc
 import numpy as np
 import uvloop
 
+from benchmarks.models import SHOP
+from benchmarks.photos import phone_sized
 from benchmarks.processes import SERVER_CORE, WORK, Server
 from sartor.inference import inference_pb2 as oip
 from sartor.v1 import classifier_pb2 as pb
@@ -208,6 +210,32 @@ def latency(server: Server, model: Path, seconds: float, percentile: int) -> flo
             waits.append(time.perf_counter() - started)
     _check(model, _oip_answer(oip.ModelInferResponse.FromString(reply)), 1)
     return float(np.percentile(waits, percentile)) * 1e6
+
+
+@cache
+def _photo_requests(large: bool) -> list[tuple[bytes, int]]:
+    """One photo of each class, and its class."""
+    requests = []
+    for label, folder in enumerate(sorted((SHOP / "validation").iterdir())):
+        file = phone_sized(min(folder.iterdir())) if large else min(folder.iterdir()).read_bytes()
+        request = oip.ModelInferRequest(model_name="model")
+        request.inputs.add(name="images", datatype="BYTES", shape=[1, 1])
+        request.raw_input_contents.append(len(file).to_bytes(4, "little") + file)
+        requests.append((request.SerializeToString(), label))
+    return requests
+
+
+def jpeg_files(server: Server, _model: Path, seconds: float, large: bool) -> float:
+    """A file in and a label out, from four callers. Each run sends whole rounds of the photos."""
+    requests, labels = zip(*_photo_requests(large), strict=True)
+    with grpc.insecure_channel(server.target, _CHANNEL) as channel, ThreadPoolExecutor(4) as pool:
+        call, count, started = channel.unary_unary(f"{_SERVICE}/ModelInfer"), 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < seconds:
+            replies = list(pool.map(call, requests))
+            count += len(replies)
+    answers = [_oip_answer(oip.ModelInferResponse.FromString(it)).argmax() for it in replies]
+    assert np.mean(np.equal(answers, labels)) >= 0.8, answers
+    return count / elapsed
 
 
 _SINK = """

@@ -7,6 +7,7 @@ import hashlib
 import io
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -126,13 +127,29 @@ def measure_photos(model: Classifier, folder: Path) -> None:
     )
 
 
+def measure_other_things(model: Classifier, folder: Path) -> None:
+    images = []
+    for file in sorted(folder.iterdir()):
+        with suppress(BlankImage):
+            images.append(model.card.pixels_of(file.read_bytes()))
+    confident = model.session.run(np.stack(images)).max(axis=1) > 0.9
+    report("other things, over 90% confidence", confident)
+    report("  the half that settings were chosen on", confident[::2])
+    report("  the other half", confident[1::2])
+
+
 @click.command()
 @click.argument("model", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--count", type=click.IntRange(1), default=10_000, help="Test images to use.")
-def main(model: Path, folder: Path, count: int) -> None:
+@click.option(
+    "--others", type=click.Path(exists=True, path_type=Path), help="Photos of other things."
+)
+def main(model: Path, folder: Path, count: int, others: Path | None) -> None:
     """Measure MODEL on test images as files, and on FOLDER's clothing-photos and shop-photos."""
     classifier = Classifier(model)
+    if others:
+        measure_other_things(classifier, others)
     measure_photos(classifier, folder)
     measure_test_set(classifier, count)
 

@@ -24,7 +24,14 @@ def free_port() -> int:
 class Server:
     """`{grpc}` and `{http}` in the command and environment stand for free ports."""
 
-    def __init__(self, name: str, command: list, ready_path: str, env: dict | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        command: list,
+        ready_path: str,
+        env: dict | None = None,
+        pinned: bool = True,
+    ) -> None:
         self.name, self.grpc_port, self.http_port = name, free_port(), free_port()
         self.target, self.url = f"127.0.0.1:{self.grpc_port}", f"http://127.0.0.1:{self.http_port}"
 
@@ -36,7 +43,7 @@ class Server:
         started = time.perf_counter()
         with self.log.open("w") as log:
             self.process = psutil.Popen(
-                ["taskset", "-c", str(SERVER_CORE), *map(filled, command)],
+                [*(["taskset", "-c", str(SERVER_CORE)] if pinned else []), *map(filled, command)],
                 env=os.environ | {key: filled(value) for key, value in (env or {}).items()},
                 cwd=WORK,
                 stdout=log,
@@ -79,6 +86,8 @@ class Server:
         self.stop()
 
 
-def sartor(model: Path, *flags: object, ready_path: str = "/v2/health/ready") -> Server:
+def sartor(
+    model: Path, *flags: object, ready_path: str = "/v2/health/ready", pinned: bool = True
+) -> Server:
     ports = ["--port", "{grpc}", "--http-port", "{http}"]
-    return Server("Sartor", [*SARTOR, "serve", model, *ports, *flags], ready_path)
+    return Server("Sartor", [*SARTOR, "serve", model, *ports, *flags], ready_path, pinned=pinned)

@@ -50,9 +50,9 @@ def _cells(line: Line) -> list[str]:
     )
     return [
         f"{line.row.work} (whole product)" if line.row.whole_product else line.row.work,
-        f"{ours.value:,.0f}{unit}",
+        f"{ours.value:,.{int(ours.value < 50)}f}{unit}",
         line.peer,
-        f"{theirs.value:,.0f}{unit}",
+        f"{theirs.value:,.{int(theirs.value < 50)}f}{unit}",
         f"**{line.ratio:.2f}×**",
         f"{line.ratios[0]:.2f}–{line.ratios[-1]:.2f}",
         ours.cpu(),

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.processes import WORK, Server
 
 PACKAGES = {
-    "triton": "nvidia-pytriton==0.7.0",
+    "triton": "nvidia-pytriton==0.7.0 pillow",
     "kserve": "kserve==0.21.0",
     "mlserver": "mlserver==1.7.1",
     "mosec": "mosec==0.9.8",
@@ -31,13 +31,14 @@ instance_group { count: 1 kind: KIND_CPU }
 def install() -> None:
     uv = [sys.executable, "-m", "uv", "--quiet", "--no-config"]
     for name, package in PACKAGES.items():
-        if not (done := WORK / name / "installed").exists():
+        done = WORK / name / "installed"
+        if not done.exists() or done.read_text() != package:
             print(f"Installing {package}", file=sys.stderr)
             subprocess.run([*uv, "venv", "--clear", "-p", sys.executable, WORK / name], check=True)
             runtime = f"onnxruntime=={version('onnxruntime')}"
             pip = [*uv, "pip", "install", "--compile-bytecode", "-p", WORK / name]
-            subprocess.run([*pip, package, runtime], check=True)
-            done.touch()
+            subprocess.run([*pip, *package.split(), runtime], check=True)
+            done.write_text(package)
 
 
 def _environment(model: Path) -> dict:
@@ -56,10 +57,16 @@ def triton(model: Path, dynamic_batching: bool = False, tuned: bool = False) -> 
     stubs = home / "python_backend_stubs" / sysconfig.get_python_version()
     if not (home / "backends/python/triton_python_backend_stub").exists():
         shutil.copy(stubs / "triton_python_backend_stub", home / "backends/python")
-    repository = WORK / f"triton-models-{dynamic_batching}"
+    of_photos = "photo" in model.parent.name
+    repository = WORK / f"triton-models-{dynamic_batching}-{of_photos}"
     (repository / "model/1").mkdir(parents=True, exist_ok=True)
-    shutil.copy(_PEERS / "triton_model.py", repository / "model/1/model.py")
+    shutil.copy(
+        _PEERS / ("triton_photo_model.py" if of_photos else "triton_model.py"),
+        repository / "model/1/model.py",
+    )
     config = _TRITON_CONFIG + "dynamic_batching { }" * dynamic_batching
+    if of_photos:
+        config = config.replace("TYPE_UINT8 dims: [28, 28]", "TYPE_STRING dims: [1]")
     (repository / "model/config.pbtxt").write_text(config)
     command = [
         home / "bin/tritonserver",

@@ -9,6 +9,7 @@ from benchmarks import loads, rivals
 from benchmarks.processes import WORK, sartor
 
 SOFTMAX, CNN, FLOAT_CNN = (WORK / name / "model.onnx" for name in ("softmax", "cnn", "cnn-float"))
+PHOTO, FLOAT_PHOTO = (WORK / name / "model.onnx" for name in ("photo", "photo-float"))
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,21 @@ ROWS = {
         },
         whole_product=True,
     ),
+    **{
+        name: Row(
+            f"pretrained, {files}",
+            _ours(load, PHOTO),
+            {
+                "Triton, float export": [Entry(rivals.triton, load, FLOAT_PHOTO)],
+                "Triton, our file": [Entry(rivals.triton, load, PHOTO)],
+            },
+            whole_product=True,
+        )
+        for name, files, load in [
+            ("photo", "JPEG files of 300 pixels", partial(loads.jpeg_files, large=False)),
+            ("photo-large", "JPEG files of 12 megapixels", partial(loads.jpeg_files, large=True)),
+        ]
+    },
     "start": Row("Start to ready", _ours(None), {"Triton": [Entry(rivals.triton, None)]}, "ms"),
     "memory": Row("Idle memory", _ours(None), {"Triton": [Entry(rivals.triton, None)]}, "MB"),
 }

@@ -33,6 +33,8 @@ def main(names: tuple[str, ...], rounds: int, seconds: float, write: bool) -> No
     if _ISOLATED not in os.environ:
         rivals.install()
         models.ensure("softmax", *{"cnn"} & set(names))
+        if {"photo", "photo-large"} & set(names):
+            models.ensure("photo")
         _restart_with_loopback_alone()
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     os.sched_setaffinity(0, {CLIENT_CORE})

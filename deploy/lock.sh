@@ -12,8 +12,7 @@ pin() {
 echo hatchling | pin - --output-file build.txt "$@" >/dev/null
 pin $project --output-file serve.txt "$@" >/dev/null
 
-# torch and its GPU libraries come from the index that the build names. Training itself does not
-# import torchvision.
+# torch, torchvision and their GPU libraries come from the index that the build names.
 pin $project --extra train -c serve.txt -c torch.txt --output-file train.txt "$@" >/dev/null
 grep -Ev '^(torch|triton|nvidia-|cuda-)' train.txt >train.new
 mv train.new train.txt

@@ -10,6 +10,7 @@ import onnxruntime
 _options = onnxruntime.SessionOptions()
 _options.intra_op_num_threads = 1
 _session = onnxruntime.InferenceSession(os.environ["MODEL_FILE"], _options)
+SIDE = _session.get_inputs()[0].shape[1]
 _CHUNK = int(os.environ["MODEL_CHUNK"])
 
 

@@ -16,7 +16,8 @@ _INDEX = "srv/index"
 
 
 def build_arguments() -> dict[str, str]:
-    return {"BASE": BASE} | ({"TORCH_INDEX": f"file:///{_INDEX}"} if _torch_wheels() else {})
+    local_torch = {"TORCH_INDEX": f"file:///{_INDEX}", "TORCHVISION": ""}
+    return {"BASE": BASE} | (local_torch if _torch_wheels() else {})
 
 
 def make_base(engine: Engine) -> None:

@@ -1,10 +1,15 @@
 """The web page and the report, in real Chromium."""
 
+import re
+
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from sklearn.datasets import load_sample_image
 
 from tests.harness import outside_data, png, program, sartor
 from tests.nginx import nginx
+from tests.shapes import picture, saved, write_shapes
 
 HOSTILE = "<img src=x onerror=document.title='run'>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -113,3 +118,16 @@ def test_the_report(page, serve, hostile_model, small_npz, tmp_path):
     assert (page.locator("svg").count(), page.locator("img").count()) == (2, 48)
     assert page.evaluate("[...document.images].every(image => image.naturalWidth == 28)")
     assert fits_a_phone(page)
+
+
+def test_a_photo_model_shows_colour_and_marks_other_things(page, serve, here):
+    sartor("train", "--data", write_shapes(here / "shapes", 30), "--resize", 84, "--out", "m.onnx")
+    page.goto(serve("m.onnx").url)
+    expect(page.locator("#card")).to_contain_text("84×84 pixels, colour")
+    flower = Image.fromarray(load_sample_image("flower.jpg"))
+    for image, answer in [(flower, "^Unfamiliar"), (picture(99, colour=(100, 10, 40)), "^disc")]:
+        file = {"name": "a.png", "mimeType": "image/png", "buffer": saved(image, "PNG")}
+        page.set_input_files("#file", file)
+        expect(page.locator("#answer")).to_contain_text(re.compile(answer))
+    middle = page.evaluate("[...seen.getContext('2d').getImageData(42, 42, 1, 1).data]")
+    assert middle == [100, 10, 40, 255]

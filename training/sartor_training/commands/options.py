@@ -11,8 +11,8 @@ POSITIVE = click.FloatRange(0, float("inf"), min_open=True, max_open=True)
 # Each need's extra, and its packages.
 _NEEDS = {
     "train": ("train", ["torch", "onnx", "matplotlib"]),
-    "backbone": ("train", ["torch", "onnx", "onnxscript", "timm"]),
-    "hub": ("train", ["torch", "onnx", "onnxscript", "timm", "transformers"]),
+    "backbone": ("train", ["torch", "onnx", "onnxscript", "torchvision", "timm"]),
+    "hub": ("train", ["torch", "onnx", "onnxscript", "torchvision", "timm", "transformers"]),
     "import": ("import", ["onnx"]),
 }
 

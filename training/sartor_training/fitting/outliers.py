@@ -12,7 +12,15 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from sartor_training.fitting.augment import Dice, brightest, coordinates, framed, sample, turned
+from sartor_training.fitting.augment import (
+    Dice,
+    brightest,
+    coordinates,
+    framed,
+    sample,
+    sharpened,
+    turned,
+)
 
 _CANVAS = 42  # pixels a side
 _CHARACTERS = string.ascii_letters + string.digits + "?&#%@"
@@ -30,7 +38,7 @@ def outliers(side: int, batch_size: int, generator: torch.Generator) -> Iterator
         outlines = torch.where(dice.chance(0.25), _bodies(dice), outlines)
         outlines = outlines * ((y < dice.between(0, 0.4)) | dice.chance(0.75))  # on a horizon
         outlines = torch.where(dice.chance(0.05), 1, outlines)
-        images = framed(outlines * _textures(dice), side)
+        images = sharpened(framed(outlines * _textures(dice), side), dice.between(0, 1))
         yield from torch.split(images / brightest(images), batch_size)
 
 
@@ -38,9 +46,10 @@ def _shapes(dice: Dice) -> Tensor:
     """Diamonds, ovals and boxes, from smooth to ragged."""
     size, angle = (_CANVAS, _CANVAS), dice.between(0, torch.pi) * dice.chance(0.4)
     x, y = turned(*coordinates(*size), angle)
-    squareness, flatness = 2 ** dice.between(0, 2.2), dice.between(0.3, 1)
+    squareness = torch.where(dice.chance(0.35), 2, 2 ** dice.between(0, 3))
+    flatness = dice.between(0.15, 1.25).clamp(max=1)
     distance = (x.abs() ** squareness + (y / flatness).abs() ** squareness) ** (1 / squareness)
-    roughness = dice.between(0, 1.2) * dice.chance(0.85)
+    roughness = dice.between(0, 1.2) * dice.chance(0.75)
     bumps = sum(dice.waves((knots, knots), size) * dice.between(0, 0.35) for knots in (5, 9, 18))
     return ((0.7 - distance + roughness * bumps) * 12).clamp(0, 1)
 
@@ -63,7 +72,8 @@ def _textures(dice: Dice) -> Tensor:
     size = _CANVAS, _CANVAS
     grains = [(4, 4), (12, 12), (24, 4), (4, 24), size]
     patterns = sum(dice.waves(knots, size) * dice.between(0, 0.45) ** 2 for knots in grains)
-    return (dice.between(0.5, 0.9) + patterns).clamp(0.1, 1)
+    patches = (dice.waves((6, 6), size) * 6).tanh() * dice.between(-0.25, 0.25) * dice.chance(0.4)
+    return (dice.between(0.5, 0.85) + patterns * dice.between(0.1, 1) + patches).clamp(0.1, 1)
 
 
 def _texts(generator: torch.Generator) -> Tensor:

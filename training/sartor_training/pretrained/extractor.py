@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
@@ -26,6 +27,9 @@ from sartor_core.runtime import Session
 from sartor_core.terminal import say
 from sartor_training.export.graph import Graph
 from sartor_training.hub.sources import Source
+
+if TYPE_CHECKING:
+    from sartor_training.hub.networks import Network
 
 _GRAPH_VERSION = 1  # raise it when the graphs change, so that cached ones are not used
 _WORTH_INT8 = 1.15  # times as fast
@@ -88,18 +92,19 @@ def _export(source: Source, shape: Shape) -> list[Extractor]:
     from sartor_training.pretrained.dinov2 import streamlined
 
     network = networks.backbone(source, shape[0])
-
-    def extractor(model: onnx.ModelProto, is_int8: bool) -> Extractor:
-        graph = Graph(shape, None)
-        pixels = graph.normalised(network.white, network.mean, network.std)
-        # Image by image, since int8 takes its scale from all that it is given at once.
-        features = graph.Flatten(graph.embedded(model, pixels, [3, *shape[:2]], one_by_one=True))
-        return Extractor(graph.finish(features).SerializeToString(), is_int8)
-
     model = networks.to_onnx(streamlined(network.module), shape, source.name)
-    plain, int8 = extractor(model, is_int8=False), extractor(_quantised(model), is_int8=True)
+    plain = Extractor(wrapped(model, network, shape), is_int8=False)
+    int8 = Extractor(wrapped(_quantised(model), network, shape), is_int8=True)
     is_faster = plain.seconds_per_image(shape) > _WORTH_INT8 * int8.seconds_per_image(shape)
     return [int8, plain] if is_faster else [plain]
+
+
+def wrapped(model: onnx.ModelProto, network: "Network", shape: Shape) -> bytes:
+    graph = Graph(shape, None)
+    pixels = graph.normalised(network.white, network.mean, network.std)
+    # Image by image, since int8 takes its scale from all that it is given at once.
+    features = graph.Flatten(graph.embedded(model, pixels, [3, *shape[:2]], one_by_one=True))
+    return bytes(graph.finish(features).SerializeToString())
 
 
 def _quantised(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -75,7 +75,7 @@ async function classify(file) {
   const chosen = models[$("model").selectedIndex];
   image = file;
   if (!chosen) return;
-  if (!file) return say(PROMPT);
+  if (!file) return say(chosen.card.channels > 1 ? "Give it a photo." : PROMPT);
   const query = new URLSearchParams({ model: chosen.model, version: chosen.version, pictures: 1 });
   try {
     const { predictions } = await call(`v1/classify?${query}`, { method: "POST", body: file });
