@@ -1,4 +1,4 @@
-"""DINOv2 for one image, arranged so that onnxruntime does less for the same features."""
+"""DINOv2's features for one image, arranged so that onnxruntime has less to do."""
 
 from typing import Any
 
@@ -28,9 +28,11 @@ class Streamlined(nn.Module):
         tokens = model._pos_embed(model.patch_embed(image))  # [1, T, D]
         for block in model.blocks[:-1]:
             tokens = _through(block, tokens, tokens.shape[1])
-        # The features are the first token's, so the last block need not work out the others.
-        features: Tensor = model.norm(_through(model.blocks[-1], tokens, 1))[0]
-        return features
+        # Of the last block only the class token is used, so the others are not worked out.
+        summary = model.norm(_through(model.blocks[-1], tokens, 1))[:, 0]
+        # The mean patch adds half a point in cross-validation.
+        patches = model.norm(tokens)[:, model.num_prefix_tokens :].mean(dim=1)
+        return torch.cat([summary, patches], dim=1)  # [1, 2D]
 
 
 def _through(block: Any, tokens: Tensor, count: int) -> Tensor:

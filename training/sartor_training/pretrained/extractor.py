@@ -31,7 +31,7 @@ from sartor_training.hub.sources import Source
 if TYPE_CHECKING:
     from sartor_training.hub.networks import Network
 
-_GRAPH_VERSION = 1  # raise it when the graphs change, so that cached ones are not used
+_GRAPH_VERSION = 2  # raise it when the graphs change, so that cached ones are not used
 _WORTH_INT8 = 1.15  # times as fast
 
 

@@ -20,8 +20,6 @@ LEAST_STEPS = 300
 FOLDS = 5
 _WEIGHT_DECAYS = [3e-4, 3e-3, 3e-2]
 _TOTAL_VARIANCE = 64  # of the standardised features, so that one lr suits every backbone
-# A class is drawn in proportion to this power of its size, so that a rare one is still learned.
-_CLASS_SIZE_POWER = 0.5
 
 
 @dataclass(frozen=True)
@@ -97,9 +95,9 @@ def cross_validate(features: Floats, labels: Integers, classes: int, recipe: Rec
 
 
 def _epochs(y: torch.Tensor, recipe: Recipe) -> Iterator[torch.Tensor]:
-    """For each epoch, [steps, batch size] positions."""
+    """For each epoch, [steps, batch size] positions. A rare class comes up as often as any."""
     generator = torch.Generator().manual_seed(recipe.seed)
-    chances = y.bincount()[y].float() ** (_CLASS_SIZE_POWER - 1)
+    chances = 1 / y.bincount()[y]
     steps = ceil(len(y) / recipe.batch_size)
     for _ in range(recipe.epochs):
         drawn = torch.multinomial(chances, steps * recipe.batch_size, True, generator=generator)
