@@ -5,7 +5,7 @@ TOOLS := $(VENV)/tools
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Iproto \
 	--plugin=protoc-gen-mypy=$(BIN)/protoc-gen-mypy
 
-.PHONY: demo test lint stubs data tools faults benchmark containers lock
+.PHONY: demo test lint stubs data tools faults benchmark containers cluster lock
 
 demo: $(VENV)/.train data  ## Train, serve and evaluate
 	$(BIN)/sartor demo
@@ -41,6 +41,11 @@ containers: $(VENV)/.dev data  ## Build the images and run docker-compose.yml
 		{ $(call apt_install,debootstrap iproute2,command -v debootstrap && command -v ip); }; }
 	$(BIN)/pytest tests/containers --containers -s
 
+cluster: $(VENV)/.dev data  ## Run the manifests as real pods, in namespaces of their own; as root
+	@$(call apt_install,docker.io debootstrap iproute2 iptables containernetworking-plugins gcc,\
+		command -v dockerd && command -v debootstrap && command -v gcc && test -d /usr/lib/cni)
+	$(BIN)/pytest tests/containers/test_pods.py --containers --cluster -s
+
 lock: | $(BIN)/pip  ## Pin the images' dependencies; ARGS=--upgrade takes newer ones
 	$(BIN)/pip install -q 'uv>=0.14'
 	PATH="$(abspath $(BIN)):$$PATH" deploy/lock.sh $(ARGS)
@@ -58,10 +63,10 @@ tools: | $(BIN)/pip
 	@$(call apt_install,qemu-user,command -v qemu-x86_64)
 	@$(call have,grpcurl) || ! command -v micromamba >/dev/null || \
 		micromamba create -qy -p $(abspath $(TOOLS))/conda -c conda-forge grpcurl
-	@mkdir -p $(TOOLS)/bin && ln -sf ../conda/bin/grpcurl ../debian/usr/sbin/nginx $(TOOLS)/bin
-	@# Unpacked and not installed, since installing nginx would start it on port 80.
-	@$(call have,nginx) || ! command -v apt-get >/dev/null || { $(SUDO) apt-get update -qq && \
-		cd $(TOOLS) && apt-get download -qq nginx && dpkg -x nginx_*.deb debian && rm nginx_*.deb; }
+	@mkdir -p $(TOOLS)/bin && ln -sf ../conda/bin/grpcurl ../debian/usr/sbin/nginx \
+		../debian/usr/bin/prometheus $(TOOLS)/bin
+	@$(call apt_unpack,nginx)
+	@$(call apt_unpack,prometheus)
 	@$(call have,grpcurl) || echo "grpcurl is missing: install it, or micromamba, to run its tests"
 
 have = { command -v $(1) || test -x $(TOOLS)/bin/$(1); } >/dev/null
@@ -70,6 +75,10 @@ have = { command -v $(1) || test -x $(TOOLS)/bin/$(1); } >/dev/null
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 apt_install = ($(2)) >/dev/null || ! command -v apt-get >/dev/null || \
 	{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq $(1); }
+
+# Unpacks a server's package into $(TOOLS), since installing it would also start it.
+apt_unpack = $(call have,$(1)) || ! command -v apt-get >/dev/null || { $(SUDO) apt-get update -qq && \
+	cd $(TOOLS) && apt-get download -qq $(1) && dpkg -x $(1)_*.deb debian && rm $(1)_*.deb; }
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -134,8 +134,6 @@ def measure_other_things(model: Classifier, folder: Path) -> None:
             images.append(model.card.pixels_of(file.read_bytes()))
     confident = model.session.run(np.stack(images)).max(axis=1) > 0.9
     report("other things, over 90% confidence", confident)
-    report("  the half that settings were chosen on", confident[::2])
-    report("  the other half", confident[1::2])
 
 
 @click.command()

@@ -10,9 +10,9 @@ pin() {
 }
 
 echo hatchling | pin - --output-file build.txt "$@" >/dev/null
-pin $project --output-file serve.txt "$@" >/dev/null
+pin $project --extra otel --output-file serve.txt "$@" >/dev/null
 
 # torch, torchvision and their GPU libraries come from the index that the build names.
-pin $project --extra train -c serve.txt -c torch.txt --output-file train.txt "$@" >/dev/null
+pin $project --extra otel --extra train -c serve.txt -c torch.txt --output-file train.txt "$@" >/dev/null
 grep -Ev '^(torch|triton|nvidia-|cuda-)' train.txt >train.new
 mv train.new train.txt

@@ -22,13 +22,15 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="Run the fault suite at full length.")
     parser.addoption("--containers", action="store_true", help="Build and run the containers.")
+    parser.addoption("--cluster", action="store_true", help="Also run them as Kubernetes pods.")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--containers"):
-        for item in items:
-            if item.get_closest_marker("containers"):
-                item.add_marker(pytest.mark.skip(reason="run by `make containers`"))
+    for target in ("cluster", "containers"):
+        if not config.getoption(f"--{target}"):
+            for item in items:
+                if item.get_closest_marker(target):
+                    item.add_marker(pytest.mark.skip(reason=f"run by `make {target}`"))
 
 
 @pytest.fixture(scope="session")

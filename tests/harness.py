@@ -28,6 +28,7 @@ from sartor_cli.main import sartor as root_command
 from sartor_client import Client
 from sartor_core import model_file
 from sartor_core.runtime import Session
+from sartor_server.models import discovery
 
 ROOT = Path(__file__).parents[1]
 SARTOR = [sys.executable, "-m", "sartor_cli"]
@@ -140,6 +141,25 @@ class Server:
         listing = self.stub.ListModels(pb.ListModelsRequest())
         return [(it.model.name, it.model.version) for it in listing.models]
 
+    def roles(self):
+        listing = self.stub.ListModels(pb.ListModelsRequest())
+        return {it.model.version: it.role for it in listing.models}
+
+    def loaded(self):
+        listing = self.stub.ListModels(pb.ListModelsRequest(loaded_only=True))
+        return [it.model.version for it in listing.models]
+
+    def has_caught_up(self, folder):
+        """Whether it gives each version the role and the share that the folder does."""
+        listing = self.stub.ListModels(pb.ListModelsRequest())
+        served = {(it.model.name, it.model.version): it for it in listing.models}
+        sources = discovery.find(folder).sources
+        return served.keys() == sources.keys() and all(
+            served[slot].role.replace("stored", "live") == source.role
+            and (source.role != "canary" or served[slot].traffic == source.rollout.traffic)
+            for slot, source in sources.items()
+        )
+
     def refusals(self):
         return [it.reason for it in self.stub.ListModels(pb.ListModelsRequest()).refused]
 
@@ -159,7 +179,12 @@ class Server:
         return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
     def complaints(self):
-        return [line for line in self.log if '"INFO"' not in line]
+        # Tests make requests fail on purpose, and h2corn remarks on some that are cancelled.
+        expected = ['"INFO"', '"request_id"', "stream channel was closed"]
+        return [line for line in self.log if not any(it in line for it in expected)]
+
+    def request_lines(self):
+        return [json.loads(line) for line in list(self.log) if '"request_id"' in line]
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)

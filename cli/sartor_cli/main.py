@@ -18,6 +18,8 @@ _COMMANDS = {
     "audit": "sartor_training.commands.audit:audit",
     "serve": "sartor_server.commands:serve",
     "publish": "sartor_server.commands:publish",
+    "promote": "sartor_server.commands:promote",
+    "rollback": "sartor_server.commands:rollback",
     "models": "sartor_client.commands.models:models",
     "health": "sartor_client.commands.models:health",
     "classify": "sartor_client.commands.classify:classify",

@@ -4,6 +4,7 @@ from sartor_client.aio import AsyncClient
 from sartor_client.client import Client
 from sartor_client.connection import Tls
 from sartor_client.results import Listing, ModelInfo, ModelRef, Prediction, Predictions
+from sartor_client.statistics import Statistics
 from sartor_core.errors import (
     BadInput,
     BlankImage,
@@ -34,6 +35,7 @@ __all__ = [
     "Predictions",
     "SartorError",
     "ServerFault",
+    "Statistics",
     "Tls",
     "TooLarge",
     "Unauthenticated",

@@ -11,6 +11,7 @@ from sartor_client.connection import Tls
 from sartor_client.inputs import BATCH_SIZE, Image, Images
 from sartor_client.merging import Kind, Outcome
 from sartor_client.results import Listing, Prediction, Predictions
+from sartor_client.statistics import Statistics
 from sartor_client.streaming import Pipeline
 
 _END = object()
@@ -80,8 +81,16 @@ class AsyncClient:
                 pull.cancel()  # or it would take the source's next item and lose it
             reader.shutdown(wait=False)
 
-    async def models(self) -> Listing:
-        return await asyncio.to_thread(self._client.models)
+    async def feedback(
+        self, answer: Prediction | str, actual: str, *, model: str = "", version: int = 0
+    ) -> None:
+        await asyncio.to_thread(self._client.feedback, answer, actual, model=model, version=version)
+
+    async def models(self, *, loaded_only: bool = False) -> Listing:
+        return await asyncio.to_thread(self._client.models, loaded_only=loaded_only)
+
+    async def statistics(self) -> dict[tuple[str, int], Statistics]:
+        return await asyncio.to_thread(self._client.statistics)
 
     async def is_healthy(self) -> bool:
         return await asyncio.to_thread(self._client.is_healthy)

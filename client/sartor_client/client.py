@@ -1,18 +1,21 @@
 """The blocking client."""
 
+import random
 import time
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future
 from itertools import chain, islice
 from typing import Any, Self, TypedDict, Unpack
 
+from sartor.v1 import classifier_pb2 as pb
 from sartor_client import inputs, merging, messages
 from sartor_client.connection import SERVICE, Connection, Tls
 from sartor_client.inputs import BATCH_SIZE, Image, Images
 from sartor_client.messages import Ask
 from sartor_client.results import Listing, Prediction, Predictions
+from sartor_client.statistics import Statistics, summed
 from sartor_client.streaming import MESSAGE_BYTES, Pipeline
-from sartor_core.errors import BadInput, ModelChanged
+from sartor_core.errors import BadInput, ModelChanged, SartorError
 from sartor_core.token import checked_token, read_token
 
 TARGET = "127.0.0.1:50051"
@@ -24,7 +27,7 @@ class Options(TypedDict, total=False):
     """What any call may be given."""
 
     model: str  # by default the client's, or else the server's
-    version: int  # by default the highest
+    version: int  # by default the live one, or for some calls its canary
     digest: str  # only the model with this digest may answer
     pictures: bool  # also return what the model saw
     timeout: float  # seconds, retries included
@@ -55,7 +58,7 @@ class Client:
     def classify(self, image: Image, **options: Unpack[Options]) -> Prediction:
         """Label one image: a path, bytes, an open file, a PIL image or an array of raw pixels."""
         outcome = self._merger.classify(*merging.prepare(image, self._ask(options)))
-        if isinstance(outcome, BadInput):
+        if isinstance(outcome, SartorError):
             raise outcome
         return outcome
 
@@ -79,8 +82,33 @@ class Client:
         ask = self._ask(options)
         return Pipeline(self._connection, ask.timeout).run(requests_for(source, batch_size, ask))
 
-    def models(self) -> Listing:
-        return self._models(min(self._defaults.timeout, _LISTING_TIMEOUT))
+    def feedback(
+        self, answer: Prediction | str, actual: str, *, model: str = "", version: int = 0
+    ) -> None:
+        """Tell the true label for an answer, which counts towards that version's live accuracy.
+
+        In place of the answer you may give its label, with `model` and `version`.
+        """
+        if isinstance(answer, Prediction):
+            (model, version, _), answer = answer.model, answer.label
+        if not (isinstance(answer, str) and isinstance(actual, str)):
+            raise BadInput("feedback takes one answer or its label, and the true label as text")
+        request = pb.FeedbackRequest(
+            model=model or self._defaults.model, version=version, predicted=answer, actual=actual
+        )
+        self._connection.call(
+            f"{SERVICE}/Feedback", request.SerializeToString(), self._defaults.timeout
+        )
+
+    def models(self, *, loaded_only: bool = False) -> Listing:
+        """`loaded_only` leaves out the stored versions, which is quicker where there are many."""
+        return self._models(min(self._defaults.timeout, _LISTING_TIMEOUT), loaded_only)
+
+    def statistics(self) -> dict[tuple[str, int], Statistics]:
+        """By name and version, summed over the target's addresses that answer."""
+        request = pb.ListModelsRequest(with_statistics=True).SerializeToString()
+        timeout = min(self._defaults.timeout, _LISTING_TIMEOUT)
+        return summed(self._connection.call_each(f"{SERVICE}/ListModels", request, timeout))
 
     def is_healthy(self) -> bool:
         """Whether the server is serving. This needs no token."""
@@ -104,8 +132,20 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _models(self, timeout: float) -> Listing:
-        return messages.decode_listing(self._connection.call(f"{SERVICE}/ListModels", b"", timeout))
+    def _models(self, timeout: float, loaded_only: bool) -> Listing:
+        request = pb.ListModelsRequest(loaded_only=loaded_only).SerializeToString()
+        return messages.decode_listing(
+            self._connection.call(f"{SERVICE}/ListModels", request, timeout)
+        )
+
+    def _pinned(self, ask: Ask, timeout: float) -> Ask:
+        """The messages of one call keep to one model. A canary gets its share of such calls."""
+        listing = self._models(timeout, loaded_only=not ask.version)
+        chosen = listing.find(ask.model, ask.version).ref
+        canary = None if ask.version else listing.version_as("canary", chosen.name)
+        if canary and random.uniform(0, 100) < listing.standings[canary].traffic:
+            chosen = canary
+        return ask._replace(model=chosen.name, digest=chosen.digest)
 
     def _ask(self, options: Options) -> Ask:
         if not options:
@@ -135,8 +175,7 @@ class Client:
         if len(first) == 1:
             return merging.send(self._connection, messages.encode(first[0], ask), timeout)
         if not ask.digest:
-            name, _, digest = self._models(timeout).find(ask.model, ask.version).ref
-            ask = ask._replace(model=name, digest=digest)
+            ask = self._pinned(ask, timeout)
         requests = (messages.encode(batch, ask, MESSAGE_BYTES) for batch in chain(first, batches))
         pipeline = Pipeline(self._connection, ask.timeout, deadline)
         wanted.add_done_callback(lambda _: pipeline.close())

@@ -19,6 +19,7 @@ from sartor_core.statuses import error_for, number_of
 
 SERVICE = "/sartor.v1.ClassifierService"
 _SHUN = 3.0  # seconds for which an address that failed is tried last
+_FINISHING = 0.2  # seconds
 _OPTIONS = [
     ("grpc.max_receive_message_length", 2 * MAX_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),  # `http_proxy` would otherwise apply even to localhost
@@ -85,6 +86,7 @@ class Connection:
     def _start_afresh(self) -> None:
         """Also in a forked child, where the parent's threads, locks and sockets are of no use."""
         self.on_close: set[Callable[[], None]] = set()
+        self._finishing: list[grpc.RpcContext] = []
         self._resolver = Resolver(self.target, self._relink)
         self._links: dict[tuple[str, str, int], Link] = {}
         self._lock = threading.Lock()
@@ -103,6 +105,16 @@ class Connection:
             else:
                 self.has_answered = True
                 return response
+
+    def call_each(self, method: str, request: bytes, timeout: float) -> list[bytes]:
+        """The answers of all the addresses that give one."""
+        links = self.links(time.monotonic() + timeout)
+        senders: list[grpc.UnaryUnaryMultiCallable[bytes, bytes]]
+        senders = [link.channel.unary_unary(method) for link in links]
+        calls = [send.future(request, timeout, self.metadata) for send in senders]
+        return [call.result() for call in calls if not call.exception()] or [
+            self.call(method, request, timeout)
+        ]
 
     def next_link(self, deadline: float) -> Link:
         links, now = self.links(deadline), time.monotonic()
@@ -145,12 +157,19 @@ class Connection:
     def timed_out(self) -> DeadlineExceeded:
         return DeadlineExceeded(f"{self.target} did not answer in time")
 
+    def let_finish(self, call: grpc.RpcContext) -> None:
+        """`close` waits a moment for it."""
+        self._finishing = [*(it for it in self._finishing if it.is_active()), call]
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
             links = list(self._links.values())
         for stop in list(self.on_close):
             stop()
+        until = time.monotonic() + _FINISHING
+        while any(call.is_active() for call in self._finishing) and time.monotonic() < until:
+            time.sleep(0.001)
         for link in links:
             link.channel.close()
 

@@ -16,13 +16,13 @@ from sartor_core.text import shortened
 _FAR_BELOW = 0.1
 _SAMPLE, _SAMPLE_OF_PHOTOS = 1000, 30
 _REPAIRS: dict[str, Callable[[Pixels], Pixels]] = {
+    "as if in BGR order": lambda images: images[..., ::-1] if images.ndim == 4 else images,
     "inverted": lambda images: 255 - images,
     "transposed": lambda images: images.swapaxes(1, 2),
     "mirrored": lambda images: images[:, :, ::-1],
     "upside down": lambda images: images[:, ::-1],
     "rotated left": lambda images: np.rot90(images, -1, (1, 2)),
     "rotated right": lambda images: np.rot90(images, 1, (1, 2)),
-    "as if in BGR order": lambda images: images[..., ::-1] if images.ndim == 4 else images,
 }
 
 

@@ -33,11 +33,14 @@ class Evaluation:
 
 def evaluate(client: Client, name: str, version: int, data: str | None, batch: int) -> Evaluation:
     """Every image is answered once, by one model. Anything less raises an error."""
+    model = client.models(loaded_only=not version).find(name, version)
     try:
-        return _evaluate(client, client.models().find(name, version), data, batch)
+        return _evaluate(client, model, data, batch)
     except ModelChanged:
         say("The model was replaced during the run. Starting again.")
-        return _evaluate(client, client.models().find(name, version), data, batch)
+        return _evaluate(
+            client, client.models(loaded_only=not version).find(name, version), data, batch
+        )
 
 
 def default_data(model: ModelInfo) -> str:

@@ -11,9 +11,9 @@ from sartor_client import inputs, lifetime, messages
 from sartor_client.connection import Connection
 from sartor_client.messages import Ask, Request
 from sartor_client.results import Prediction, Predictions
-from sartor_core.errors import BadInput
+from sartor_core.errors import SartorError
 
-Outcome = Prediction | BadInput
+Outcome = Prediction | SartorError
 
 _SENDERS = 16
 
@@ -34,19 +34,30 @@ def prepare(image: Any, ask: Ask) -> tuple[Kind, Any]:
 
 
 def send(connection: Connection, request: Request, timeout: float) -> Predictions:
-    started = time.monotonic()
-    [payload] = request.payloads
-    reply = connection.call("Classify", payload, timeout)
-    return messages.decode([reply], request, time.monotonic() - started)
+    reply, seconds = _call(connection, request, timeout)
+    return messages.decode([reply], request, seconds)
 
 
 def send_together(connection: Connection, kind: Kind, images: list[Any]) -> list[Outcome]:
     outcomes: list[Outcome] = []
     for batch in inputs.batches(np.array(images) if kind.shape else images):
-        answers = send(connection, messages.encode(batch, kind.ask), kind.ask.timeout)
-        errors = answers.errors
-        outcomes += [errors.get(at) or Prediction(answers, at) for at in range(len(answers))]
+        request = messages.encode_singles(batch, kind.ask)
+        reply, seconds = _call(connection, request, kind.ask.timeout)
+        found: dict[int, Outcome] = {}
+        for positions, answers in messages.decode_merged(reply, request, seconds):
+            if isinstance(answers, SartorError):
+                found |= dict.fromkeys(positions, answers)
+                continue
+            for at, position in enumerate(positions):
+                found[position] = answers.errors.get(at) or Prediction(answers, at)
+        found |= request.unreadable
+        outcomes += map(found.__getitem__, range(len(found)))
     return outcomes
+
+
+def _call(connection: Connection, request: Request, timeout: float) -> tuple[bytes, float]:
+    started, [payload] = time.monotonic(), request.payloads
+    return connection.call("Classify", payload, timeout), time.monotonic() - started
 
 
 class Merger:

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from sartor.v1 import classifier_pb2 as pb
 from sartor_client.inputs import Batch, Files
-from sartor_client.results import Listing, ModelInfo, ModelRef, Predictions, Refusal
+from sartor_client.results import Listing, ModelInfo, ModelRef, Predictions, Refusal, Standing
 from sartor_core import wire
 from sartor_core.card import Card
-from sartor_core.errors import BadInput, BadModel, BlankImage, ServerFault
+from sartor_core.errors import BadInput, BadModel, BlankImage, SartorError, ServerFault
 from sartor_core.form import shape_of
 from sartor_core.limits import MAX_MESSAGE_BYTES
 from sartor_core.statuses import error_for
@@ -41,10 +41,18 @@ class Request(NamedTuple):
     shape: tuple[int, ...]  # [N, H, W] or [N, H, W, 3] for pixels, and [N] for files
     ask: Ask
     unreadable: dict[int, BadInput]
+    parts: tuple[int, ...] = ()  # where callers' requests were merged, each one's count of images
 
     @property
     def size(self) -> int:
         return sum(map(len, self.payloads))
+
+
+class Share(NamedTuple):
+    """One model's answers for some parts of a merged request."""
+
+    positions: Sequence[int]
+    outcome: Predictions | SartorError
 
 
 def encode(batch: Batch, ask: Ask, most_bytes: int = MAX_MESSAGE_BYTES) -> Request:
@@ -54,8 +62,18 @@ def encode(batch: Batch, ask: Ask, most_bytes: int = MAX_MESSAGE_BYTES) -> Reque
         request.files.extend(batch.contents)
         return Request([request.SerializeToString()], (len(batch.contents),), ask, batch.unreadable)
     step = math.ceil(len(batch) / math.ceil(batch.size / most_bytes))
-    parts = [batch[at : at + step] for at in range(0, len(batch), step)]
-    return Request([_head(ask, part.shape) + part.data for part in parts], batch.shape, ask, {})
+    pieces = {at: batch[at : at + step] for at in range(0, len(batch), step)}
+    payloads = [_head(ask, it.shape, continues=at > 0) + it.data for at, it in pieces.items()]
+    return Request(payloads, batch.shape, ask, {})
+
+
+def encode_singles(batch: Batch, ask: Ask) -> Request:
+    """For images that each come from a call of their own."""
+    request = encode(batch, ask)
+    if (count := request.shape[0]) == 1:
+        return request
+    parts = (1,) * count
+    return request._replace(payloads=[request.payloads[0] + _parts_field(parts)], parts=parts)
 
 
 def can_merge(first: Request, second: Request) -> bool:
@@ -66,17 +84,24 @@ def merge(requests: Sequence[Request]) -> Request:
     """One request for the pixels of several small ones."""
     if len(requests) == 1:
         return requests[0]
-    _, (_, *size), ask, _ = requests[0]
-    shape = (sum(it.shape[0] for it in requests), *size)
+    ask, parts = requests[0].ask, tuple(it.shape[0] for it in requests)
+    shape = (sum(parts), *requests[0].shape[1:])
     pixels = [memoryview(it.payloads[0])[-math.prod(it.shape) :] for it in requests]
-    return Request([b"".join([_head(ask, shape), *pixels])], shape, ask, {})
+    payload = b"".join([_head(ask, shape), *pixels, _parts_field(parts)])
+    return Request([payload], shape, ask, {}, parts)
 
 
 @lru_cache(maxsize=64)
-def _head(ask: Ask, shape: tuple[int, ...]) -> bytes:
+def _parts_field(parts: tuple[int, ...]) -> bytes:
+    return pb.ClassifyRequest(parts=parts).SerializeToString()
+
+
+@lru_cache(maxsize=64)
+def _head(ask: Ask, shape: tuple[int, ...], continues: bool = False) -> bytes:
     """A request, up to where its pixels begin."""
     request = _without_images(ask)
     request.count, request.height, request.width = shape[:3]
+    request.continues = continues
     return request.SerializeToString() + wire.prefix(request.PIXELS_FIELD_NUMBER, math.prod(shape))
 
 
@@ -92,16 +117,42 @@ def _without_images(ask: Ask) -> pb.ClassifyRequest:
 
 
 def decode(replies: Sequence[bytes], request: Request, seconds: float) -> Predictions:
-    answers = Predictions.join([_decode(reply, seconds) for reply in replies])
-    if len(answers) != request.shape[0]:
-        raise ServerFault(f"the server gave {len(answers)} answers for {request.shape[0]} images")
+    answers = Predictions.join([_decode(*_parsed(reply), seconds) for reply in replies])
+    _check_count(answers, request.shape[0])
     answers.errors.update(request.unreadable)
     return answers
 
 
-def _decode(message: bytes, seconds: float) -> Predictions:
+def decode_merged(reply: bytes, request: Request, seconds: float) -> list[Share]:
+    """One share, or two if a canary got some of the parts."""
+    (response, large), parts = _parsed(reply), request.parts or request.shape[:1]
+    answers = _decode(response, large, seconds)
+    if not (on_canary := list(response.canary_parts)):
+        _check_count(answers, request.shape[0])
+        return [Share(range(len(parts)), answers)]
+    others = sorted(set(range(len(parts))).difference(on_canary))
+    _check_count(answers, sum(parts[at] for at in others))
+    try:
+        theirs = _decode(*_parsed(response.canary.SerializeToString()), seconds)
+        _check_count(theirs, request.shape[0] - len(answers))
+    except SartorError as error:
+        return [Share(others, answers), Share(on_canary, error)]
+    return [Share(others, answers), Share(on_canary, theirs)]
+
+
+def _check_count(answers: Predictions, images: int) -> None:
+    if len(answers) != images:
+        raise ServerFault(f"the server gave {len(answers)} answers for {images} images")
+
+
+def _parsed(message: bytes) -> tuple[pb.ClassifyResponse, dict[int, list[memoryview]]]:
     rest, large = wire.detach(message, _PACKED)
-    response = _Response.FromString(rest)
+    return _Response.FromString(rest), large
+
+
+def _decode(
+    response: pb.ClassifyResponse, large: dict[int, list[memoryview]], seconds: float
+) -> Predictions:
     if response.HasField("error"):
         raise error_for(response.error.code, response.error.message)
 
@@ -139,10 +190,11 @@ def _decode(message: bytes, seconds: float) -> Predictions:
 
 def decode_listing(message: bytes) -> Listing:
     response = pb.ListModelsResponse.FromString(message)
-    listing = Listing([], response.default_model, [], [])
+    listing = Listing([], response.default_model, [], [], {})
     listing.refused.extend(Refusal(it.name, it.version, it.reason) for it in response.refused)
     for entry in response.models:
         model = _reference(entry.model)
+        listing.standings[model] = Standing(entry.role, entry.traffic)
         try:
             listing.models.append(ModelInfo(model, Card.from_json(entry.card)))
         except BadModel as error:

@@ -32,20 +32,31 @@ class Refusal(NamedTuple):
     reason: str
 
 
+class Standing(NamedTuple):
+    role: str  # live, canary, shadow, rolled back or stored
+    traffic: float  # its percentage of the requests that pin no version
+
+
 class Listing(NamedTuple):
     models: list[ModelInfo]
     default: str
     refused: list[Refusal]
     unreadable: list[Refusal]  # served, but with a card that this release cannot read
+    standings: dict[ModelRef, Standing]
+
+    def version_as(self, role: str, name: str) -> ModelRef | None:
+        found = (ref for ref, it in self.standings.items() if (ref.name, it.role) == (name, role))
+        return next(found, None)
 
     def find(self, name: str = "", version: int = 0) -> ModelInfo:
-        """The model that a request with this name and version would get."""
+        """That version, or else the live one."""
         if not self.models and not self.unreadable:
             raise Unavailable("the server has no model yet")
         name = name or self.default
         readable = {it.ref.version: it for it in self.models if it.ref.name == name}
         reasons = {it.version: it.reason for it in self.unreadable if it.name == name}
-        chosen = version or max([*readable, *reasons], default=0)
+        live = self.version_as("live", name)
+        chosen = version or (live.version if live else max([*readable, *reasons], default=0))
         if chosen in reasons:
             raise BadModel(f"cannot use {name} version {chosen}: {reasons[chosen]}")
         if chosen in readable:

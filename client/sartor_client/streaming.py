@@ -41,7 +41,7 @@ class _Job:
 
 @dataclass
 class _Parcel:
-    """Jobs that are sent together. One stream takes it whole, so one model answers it."""
+    """Jobs that are sent together. One stream takes it whole, so one model answers each job."""
 
     jobs: list[_Job]
     request: Request
@@ -94,9 +94,14 @@ class Pipeline:
             self._closed = True
             for waiting in (self._for_caller, self._for_feeder, self._for_lanes):
                 waiting.notify_all()
-            calls = [stream.call for stream in self._streams if stream.call]
-        for call in calls:
-            call.cancel()
+            calls = [
+                (stream.call, bool(stream.unanswered)) for stream in self._streams if stream.call
+            ]
+        for call, is_busy in calls:
+            if is_busy:
+                call.cancel()
+            else:  # it ends by itself now, and the server has no cancellation to log
+                self._connection.let_finish(call)
 
     def _next_deadline(self) -> float:
         return min(time.monotonic() + self._timeout, self._deadline)
@@ -187,12 +192,10 @@ class Pipeline:
 
     def _deliver(self, stream: _Stream, replies: list[bytes]) -> None:
         parcel = stream.unanswered[0]
-        whole = messages.decode(replies, parcel.request, time.monotonic() - parcel.sent_at)
-        counts = [job.request.shape[0] for job in parcel.jobs]
-        outcomes = whole.split(counts) if len(counts) > 1 else [whole]
+        outcomes = _outcomes(parcel.request, replies, time.monotonic() - parcel.sent_at)
         with self._lock:
-            for job, outcome in zip(stream.unanswered.popleft().jobs, outcomes, strict=True):
-                job.outcome = outcome
+            for at, job in enumerate(stream.unanswered.popleft().jobs):
+                job.outcome = outcomes[at]
             self._for_caller.notify()
             if self._unsent:
                 self._for_lanes.notify_all()
@@ -244,3 +247,19 @@ class Pipeline:
             for job in jobs:
                 heapq.heappush(self._unsent, job)
             self._for_lanes.notify_all()
+
+
+def _outcomes(
+    request: Request, replies: list[bytes], seconds: float
+) -> dict[int, Predictions | SartorError]:
+    """For each of a parcel's jobs, by position."""
+    if not request.parts:
+        return {0: messages.decode(replies, request, seconds)}
+    outcomes: dict[int, Predictions | SartorError] = {}
+    for positions, answers in messages.decode_merged(replies[0], request, seconds):
+        if isinstance(answers, SartorError):
+            outcomes |= dict.fromkeys(positions, answers)
+        else:
+            counts = (request.parts[at] for at in positions)
+            outcomes.update(zip(positions, answers.split(counts), strict=True))
+    return outcomes

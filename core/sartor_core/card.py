@@ -59,6 +59,8 @@ class Card:
     channels: int = 1
     marks_unfamiliar: bool = False  # the graph has the second output
     probe_tolerance: float = 0.01
+    test_fingerprint: str = ""  # of the images and labels behind `metrics`
+    answer_statistics: dict[str, list[float]] = field(default_factory=dict)
 
     @cached_property
     def shape(self) -> Shape:

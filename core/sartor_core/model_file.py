@@ -5,7 +5,9 @@ neither writing nor reading them needs the onnx package.
 """
 
 import hashlib
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
@@ -15,6 +17,7 @@ from sartor_core.errors import BadModel
 
 _METADATA = 14  # ModelProto.metadata_props
 _CARD, _DIGEST = b"sartor.card", b"sartor.sha256"
+_TAILS = (32 << 10, 8 << 20)  # bytes; the first holds most cards, and the second any
 STANDARD_DOMAINS = {b"", b"ai.onnx", b"ai.onnx.ml"}
 
 # For each ONNX message, the fields through which a tensor or an operator can be reached.
@@ -43,14 +46,30 @@ def unseal(content: bytes) -> tuple[Card, str]:
                 "it has no Sartor model card. If it is a whole ONNX model from elsewhere, "
                 "wrap it with `sartor import`"
             )
-        trailer_size = len(_entry(_DIGEST, bytes(64)))
-        digest = hashlib.sha256(memoryview(content)[:-trailer_size]).hexdigest()
+        digest = hashlib.sha256(memoryview(content)[: -_trailer_size()]).hexdigest()
         if not content.endswith(_entry(_DIGEST, digest.encode())):
             raise BadModel("it does not match its SHA-256 digest: it was damaged or edited")
         _check_self_contained(content)
     except (DecodeError, RecursionError) as error:
         raise BadModel(f"it is truncated, damaged or not an ONNX file ({error})") from error
     return Card.from_json(metadata[_CARD]), digest
+
+
+def peek(path: Path) -> tuple[Card, str]:
+    """The card and the digest from the file's end, without reading or checking the rest."""
+    key = b"".join(wire.field(1, _CARD))
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        for length in _TAILS:
+            file.seek(max(0, size - length))
+            if (at := (tail := file.read()).rfind(key)) >= 0:
+                text = tail[tail.find(b'{"', at) : -_trailer_size()]
+                return Card.from_json(text), tail[-64:].decode(errors="replace")
+    raise BadModel("it has no Sartor model card")
+
+
+def _trailer_size() -> int:
+    return len(_entry(_DIGEST, bytes(64)))
 
 
 def _entry(key: bytes, value: bytes) -> bytes:

@@ -9,12 +9,13 @@ from sartor_core.card import Card
 class Scores:
     """The labels are worked out on first use, since a tensor's answer can leave without them."""
 
-    __slots__ = ("_best", "_rows", "_whole", "distances", "probabilities")
+    __slots__ = ("_best", "_rows", "_whole", "distances", "probabilities", "seconds")
     _rows: slice  # of `_whole`
 
     def __init__(self, probabilities: Floats, distances: Floats | None = None) -> None:
         self.probabilities = probabilities  # [N, C]
         self.distances = distances  # [N]; from the training images, if the model measures that
+        self.seconds = 0.0  # of the runs that it came from
         self._best: tuple[Integers, Floats] | None = None
         self._whole: Scores | None = None
 
@@ -29,6 +30,7 @@ class Scores:
 
     def put(self, rows: slice | list[int], scores: "Scores") -> None:
         self.probabilities[rows] = scores.probabilities
+        self.seconds += scores.seconds
         if self.distances is not None:
             self.distances[rows] = scores.distances
 
@@ -37,7 +39,7 @@ class Scores:
         rows = slice(start, stop)
         distances = None if self.distances is None else self.distances[rows]
         part = Scores(self.probabilities[rows], distances)
-        part._whole, part._rows = self, rows
+        part._whole, part._rows, part.seconds = self, rows, self.seconds
         return part
 
     def best(self) -> tuple[Integers, Floats]:

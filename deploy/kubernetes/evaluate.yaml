@@ -1,3 +1,4 @@
+# Measures the live model over the wire. The gate that protects callers is in train.yaml.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -38,7 +39,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: sartor-token, key: token}
           resources:
-            requests: {cpu: 500m, memory: 256Mi}
+            requests: {cpu: 100m, memory: 256Mi}
             limits: {memory: 512Mi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -10,7 +10,7 @@ spec:
     - type: Resource
       resource:
         name: cpu
-        target: {type: Utilization, averageUtilization: 70}
+        target: {type: AverageValue, averageValue: 700m}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -21,7 +21,7 @@ spec:
         runAsGroup: 10001
         fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
-      terminationGracePeriodSeconds: 30  # the pause before stopping, then --grace, and some slack
+      terminationGracePeriodSeconds: 55  # preStop, --notice and --grace, and some slack
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -31,7 +31,8 @@ spec:
       containers:
         - name: server
           image: sartor:0.1.0
-          args: [serve, /models, --log-format, json]
+          # During the notice, each HTTP answer tells its client to connect anew.
+          args: [serve, /models, --log-format, json, --notice, "10"]
           env:
             - name: SARTOR_TOKEN
               valueFrom:
@@ -48,13 +49,15 @@ spec:
             httpGet: {path: /v2/health/live, port: http}
             initialDelaySeconds: 10
             timeoutSeconds: 5
-          # Keep serving until the Services have stopped sending new connections here.
+          # Keep serving until every client knows another replica. gRPC looks a name up again at
+          # most every 30 s.
           lifecycle:
             preStop:
-              sleep: {seconds: 10}
-          # One worker uses one core. A CPU limit would only add throttling to its latency.
+              sleep: {seconds: 35}
+          # A busy worker uses one core. It asks for less, so that a small node has room for old
+          # and new replicas and the Jobs together. A CPU limit would only add throttling.
           resources:
-            requests: {cpu: "1", memory: 256Mi}
+            requests: {cpu: 200m, memory: 256Mi}
             limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false

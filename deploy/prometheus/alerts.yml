@@ -19,6 +19,18 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests fail, are shed or time out."
 
+      - alert: SartorVersionErrors
+        # A canary has too little of the traffic to show in the rule above.
+        expr: >-
+          sum by (model, version) (rate(sartor_requests_total{version!="",status=~"INTERNAL|DEADLINE_EXCEEDED"}[5m]))
+          / sum by (model, version) (rate(sartor_requests_total{version!=""}[5m])) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of the requests to {{ $labels.model }} version
+            {{ $labels.version }} fail or time out. If it is new, `sartor rollback` undoes it.
+
       - alert: SartorSlow
         expr: >-
           histogram_quantile(0.99,
@@ -38,11 +50,11 @@ groups:
       - alert: SartorInputDrift
         # The gauge keeps its last value, so it counts only while images arrive.
         expr: >-
-          avg by (model) (sartor_input_drift) > 2
-          and sum by (model) (rate(sartor_images_total[5m])) > 0
+          avg by (model, version) (sartor_input_drift) > 2
+          and sum by (model, version) (rate(sartor_images_total[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: >-
-            Input to {{ $labels.model }} is {{ $value | printf "%.1f" }} standard deviations
-            from its training data. Is it inverted, or scaled differently?
+            Input to {{ $labels.model }} version {{ $labels.version }} is unlike its test images.
+            sartor_drift_signal says whether that shows in the pixels or in the answers.

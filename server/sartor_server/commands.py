@@ -1,8 +1,9 @@
-"""`sartor serve` and `sartor publish`."""
+"""`sartor serve`, and the commands that change its folder."""
 
 import logging
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import click
 
 from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput
-from sartor_core.terminal import DATA_HELP, IN_FILE, SHARE, json_flag, print_json
+from sartor_core.terminal import DATA_HELP, IN_FILE, SHARE, check_outputs, json_flag, print_json
 from sartor_core.token import read_token
 from sartor_server.process import logs
 from sartor_server.process.ports import with_free_ports
@@ -20,6 +21,9 @@ log = logging.getLogger(__name__)
 
 _PORT, _COUNT = click.IntRange(0, 65535), click.IntRange(1)
 _SECONDS = click.FloatRange(0.01, 1e6)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_folder = click.argument("folder", type=_FOLDER, default="models")
+_name = click.option("--name", help="The model.  [default: the only one in FOLDER]")
 
 
 def _model_checks(command: Callable[..., None]) -> Callable[..., None]:
@@ -43,6 +47,15 @@ def _worker_count(_context: click.Context, _option: click.Parameter, text: str) 
     if int(text) > 1 and sys.platform != "linux":
         raise click.BadParameter("several workers need Linux")
     return int(text)
+
+
+def _percent(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if 0 < (number := float(text.removesuffix("%"))) <= 100:
+            return number
+    raise click.BadParameter(f"{text} is not a percentage above 0 and up to 100, such as 5")
 
 
 @click.command()
@@ -77,8 +90,18 @@ def _worker_count(_context: click.Context, _option: click.Parameter, text: str) 
 @click.option("--max-calls", type=_COUNT, default=512, help="Calls in progress, in each worker.")
 @click.option("--max-streams", type=_COUNT, default=64, help="Open streams, in each worker.")
 @click.option("--connection-age", type=_SECONDS, default=60.0, help="Seconds until a reconnect.")
+@click.option(
+    "--notice", type=_SECONDS, default=0.3, help="Seconds to go on serving after SIGTERM."
+)
 @click.option("--grace", type=_SECONDS, default=8.0, help="Seconds to finish work when stopping.")
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
+@click.option(
+    "--access-log", is_flag=True, help="Log every request, not only failed and slow ones."
+)
+@click.option("--slow-seconds", type=_SECONDS, default=1.0, help="Log requests that take longer.")
+@click.option("--capture", type=_FOLDER, help="Keep doubtful and unfamiliar image files here.")
+@click.option("--capture-below", type=SHARE, default=0.7, help="The confidence that is doubtful.")
+@click.option("--capture-mb", type=_COUNT, default=1024, help="The most that --capture may hold.")
 def serve(
     gate_data: str | None, min_accuracy: float | None, token_file: Path | None, **options: Any
 ) -> None:
@@ -87,6 +110,8 @@ def serve(
     settings = Settings(gate=gate, token=token, **options)
     if not settings.path.exists():
         raise BadInput(f"{settings.path} does not exist; make a model with `sartor train`")
+    if settings.capture:
+        check_outputs({"--capture": settings.capture / ".probe"})
     settings = with_free_ports(settings)
     logs.configure(settings.log_format)
 
@@ -113,25 +138,74 @@ def serve(
 
 @click.command()
 @click.argument("file", type=IN_FILE)
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default="models")
+@_folder
 @click.option("--name", help="The name to serve it under.  [default: the file's stem]")
+@click.option(
+    "--traffic", metavar="PERCENT", callback=_percent, help="Start it as a canary with this share."
+)
+@click.option(
+    "--shadow", is_flag=True, help="Only run it on copies of the live version's requests."
+)
+@click.option("--allow-worse", is_flag=True, help="Accept a card that is clearly worse.")
 @_model_checks
 @json_flag
 def publish(
     file: Path,
     folder: Path,
     name: str | None,
+    traffic: float | None,
+    shadow: bool,
     gate_data: str | None,
     min_accuracy: float | None,
-    allow_changes: bool,
     as_json: bool,
+    **allowances: bool,
 ) -> None:
     """Check a model file and add it to FOLDER as the next version."""
     from sartor_server.models import publishing
+    from sartor_server.models.rollout import Rollout
 
+    if traffic and shadow:
+        raise click.UsageError("choose --traffic or --shadow, not both")
     name = name or file.stem
-    path = publishing.publish(file, folder, name, Gate.of(gate_data, min_accuracy), allow_changes)
+    trial = Rollout("shadow") if shadow else Rollout("canary", traffic) if traffic else None
+    checks = publishing.Checks(Gate.of(gate_data, min_accuracy), **allowances)
+    path = publishing.publish(file, folder, name, trial, checks)
     if as_json:
         print_json({"path": str(path), "model": name, "version": int(path.parent.name)})
     else:
-        click.echo(f"Published {name} version {path.parent.name} as {path}")
+        part = ", a shadow" if shadow else f", with {traffic:g}% of the traffic" if traffic else ""
+        click.echo(f"Published {name} version {path.parent.name} as {path}{part}")
+
+
+@click.command()
+@_folder
+@_name
+@click.option(
+    "--traffic", metavar="PERCENT", callback=_percent, help="Keep it on trial, with this share."
+)
+@json_flag
+def promote(folder: Path, name: str | None, traffic: float | None, as_json: bool) -> None:
+    """Make the canary or the shadow the live version."""
+    from sartor_server.models import publishing
+
+    model, version = publishing.promote(folder, name, traffic)
+    if as_json:
+        print_json({"model": model, "version": version})
+    else:
+        outcome = f"gets {traffic:g}% of the traffic" if traffic else "is live"
+        click.echo(f"{model} version {version} {outcome}.")
+
+
+@click.command()
+@_folder
+@_name
+@json_flag
+def rollback(folder: Path, name: str | None, as_json: bool) -> None:
+    """End the canary or the shadow, or else go back one version. No model is deleted."""
+    from sartor_server.models import publishing
+
+    undone, (model, version) = publishing.roll_back(folder, name)
+    if as_json:
+        print_json({"model": model, "version": version, "rolled_back": undone.version})
+    else:
+        click.echo(f"Rolled back {model} version {undone.version}. Version {version} is live.")

@@ -1,5 +1,6 @@
 """Everything that `sartor serve` can be told."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -53,8 +54,16 @@ class Settings:
     max_calls: int
     max_streams: int
     connection_age: float
+    notice: float
     grace: float
+
     log_format: str
+    access_log: bool
+    slow_seconds: float
+    capture: Path | None
+    capture_below: float
+    capture_mb: int
+    server_id: str = field(default_factory=lambda: os.urandom(8).hex())  # the same in all workers
 
     def __post_init__(self) -> None:
         if bool(self.tls_cert) != bool(self.tls_key):

@@ -98,7 +98,7 @@ def test_a_classify_job_keeps_to_one_model(serve, folder, models, fashion, here,
     )
     with (here / "later.png").open("wb") as later:
         wait_for(lambda: server.metric("sartor_images_total") == 32)
-        sartor("publish", models / "template.onnx", folder, "--name", "shop")
+        sartor("publish", models / "template.onnx", folder, "--name", "shop", "--allow-worse")
         if not old_stays:
             (folder / "shop/1/model.onnx").unlink()
         wait_for(lambda: server.versions() == [("shop", 1), ("shop", 2)][not old_stays :])
@@ -107,7 +107,7 @@ def test_a_classify_job_keeps_to_one_model(serve, folder, models, fashion, here,
         later.write(png(fashion.images[0]))
     output, errors = job.communicate()
     rows = list(csv.DictReader(io.StringIO(output)))
-    assert list(rows[0])[-5:] == ["uncertain", "error", "model", "version", "digest"]
+    assert list(rows[0])[4:9] == ["uncertain", "error", "model", "version", "digest"]
     assert len({(row["confidence"], row["version"]) for row in rows}) == 1
     assert (job.returncode, len(rows)) == ((0, 81) if old_stays else (2, 32))
     assert old_stays or "withdrawn after 32 files" in errors

@@ -37,7 +37,7 @@ def test_every_kind_of_input_gives_the_same_answer(client, fashion, expected, tm
     [
         (np.zeros((2, 28, 28)), "could run to 1 or to 255"),
         (np.full((2, 28, 28), 300), "within 0–255"),
-        (np.zeros((2, 28, 28, 3), np.uint8), "colour photo"),
+        (np.zeros((2, 28, 28, 3), np.uint8), "softmax takes grey images"),
         (np.zeros((0, 28, 28), np.uint8), "no pixels"),
         (np.zeros((5000, 32, 32), np.uint8), "not 32×32"),
         ([], "empty"),

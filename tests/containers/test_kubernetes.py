@@ -1,4 +1,4 @@
-"""The manifests, before a real API server. There is no node, so no pod runs."""
+"""The manifests, before a real API server. `test_pods.py` runs them on a node."""
 
 import json
 import secrets

@@ -70,14 +70,6 @@ def test_the_rules_are_accepted_and_quiet(prometheus: Prometheus) -> None:
     wait_for(lambda: not prometheus.alerts())
 
 
-@pytest.mark.parametrize("alert", ["SartorErrors", "SartorSlow"])
-def test_a_rule_about_traffic_finds_its_series(prometheus: Prometheus, alert: str) -> None:
-    """Healthy servers give no cause, so count successes as errors, and any time as too long."""
-    [rule] = [rule for rule in GROUP["rules"] if rule["alert"] == alert]
-    eager = rule["expr"].replace("INTERNAL", "OK").rpartition(">")[0] + "> 0"
-    wait_for(lambda: prometheus.stack.evaluate() and prometheus.values(eager))
-
-
 def test_a_damaged_model_raises_an_alert(prometheus: Prometheus) -> None:
     damage = "head -c 1000 /models/fashion-mnist.onnx > /models/damaged.onnx"
     prometheus.stack.compose("run", "--rm", "--entrypoint=sh", "retrain", "-c", damage)

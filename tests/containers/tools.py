@@ -8,7 +8,11 @@ import pytest
 
 from tests.containers.processes import run
 
-_PACKAGES = {"kube-apiserver": "kubernetes-server", "kubectl": "kubernetes-client"}
+_PACKAGES = {"kubectl": "kubernetes-client"}
+_PACKAGES |= dict.fromkeys(["kubelet", "kube-proxy"], "kubernetes-node")
+_PACKAGES |= dict.fromkeys(
+    ["kube-apiserver", "kube-controller-manager", "kube-scheduler"], "kubernetes-server"
+)
 
 
 @dataclass(frozen=True)
@@ -18,10 +22,9 @@ class Tools:
     def find(self, program: str) -> Path:
         if found := shutil.which(program):
             return Path(found)
-        prefix = self.folder / program
+        prefix = self.folder / (package := _PACKAGES.get(program, program))
         if not prefix.exists():
             if not shutil.which("micromamba"):
                 pytest.skip(f"needs {program}, or micromamba to install it")
-            package = _PACKAGES.get(program, program)
             run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package)
         return prefix / "bin" / program

@@ -75,7 +75,7 @@ def test_other_formats_are_refused(kind: str) -> None:
         (Image.fromarray(RAMP.astype(np.uint16) * 257), "TIFF"),
         (Image.fromarray((RAMP.astype(np.uint16) * 257).astype(">u2")), "TIFF"),
         (Image.fromarray(RAMP / np.float32(255)), "TIFF"),
-        (Image.fromarray(RAMP).convert("RGB").quantize(256), "PNG"),
+        (Image.fromarray(RAMP).convert("P").remap_palette(list(range(255, -1, -1))), "PNG"),
         (Image.fromarray(RAMP).convert("CMYK"), "TIFF"),
         (Image.fromarray(RAMP).convert("RGBA"), "PNG"),
     ],

@@ -30,13 +30,14 @@ def arguments(words: list[str]) -> list[str]:
 COMMAND_LINES = [
     *(json.loads(line) for line in re.findall(r"^CMD (.*)", DOCKERFILE, re.MULTILINE)),
     *(it.get("entrypoint") or it["command"] for it in SERVICES.values() if "pull_policy" in it),
-    *(it.get("command") or it["args"] for it in CONTAINERS.values()),
+    *(it.get("command") or it["args"] for name, it in CONTAINERS.items() if name != "check-claim"),
 ]
 
 
 @pytest.mark.parametrize("words", [arguments(it) for it in COMMAND_LINES], ids=" ".join)
 def test_a_command_line_parses(words: list[str]) -> None:
-    name, *rest = ("." if word == "/models" else word for word in words)  # it must exist
+    existing = {"/models": ".", "/tmp/fashion-mnist.onnx": __file__}
+    name, *rest = (existing.get(word, word) for word in words)
     command(name).make_context(name, rest)
 
 

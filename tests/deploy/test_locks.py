@@ -26,7 +26,7 @@ def pins(*locks: str) -> set[tuple[str, str]]:
     ("locks", "requirements"),
     [
         (["build"], PYPROJECT["build-system"]["requires"]),
-        (["serve"], PROJECT["dependencies"]),
+        (["serve"], PROJECT["dependencies"] + PROJECT["optional-dependencies"]["otel"]),
         (["train", "torch"], PROJECT["optional-dependencies"]["train"]),
     ],
     ids=["build", "serve", "train"],

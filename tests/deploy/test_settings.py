@@ -59,8 +59,10 @@ def test_the_token_comes_from_a_secret(name: str) -> None:
 def test_a_rolling_update_leaves_time_to_drain() -> None:
     deployment = OBJECTS["Deployment/sartor"]["spec"]
     pause = CONTAINERS["server"]["lifecycle"]["preStop"]["sleep"]["seconds"]
+    arguments = CONTAINERS["server"]["args"]
+    notice = float(arguments[arguments.index("--notice") + 1])
     assert deployment["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
-    assert deployment["template"]["spec"]["terminationGracePeriodSeconds"] > pause + GRACE
+    assert deployment["template"]["spec"]["terminationGracePeriodSeconds"] > pause + notice + GRACE
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from sartor_client import BadInput
-from sartor_core.drift import drift
+from sartor_core.drift import pixel_drift
 from tests.harness import Server, card_of, labels_of_files, png, sartor, sartor_json
 from tests.shapes import COLOURS, picture, saved, small_colours
 
@@ -115,4 +115,8 @@ def test_bgr_is_diagnosed_and_drifts(trained, colour_server, here):
     result = sartor_json("evaluate", "--target", colour_server.target, "--data", "bgr.npz")
     assert "BGR" in result["notes"][0]
     expected = card_of(trained / "m.onnx").input_statistics
-    assert drift(expected, IMAGES) < 0.3 < drift(expected, IMAGES[NAMES == "red"][..., ::-1])
+    assert (
+        pixel_drift(expected, IMAGES)
+        < 0.3
+        < pixel_drift(expected, IMAGES[NAMES == "red"][..., ::-1])
+    )

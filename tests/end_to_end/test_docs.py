@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from sartor_server.models import discovery
 from tests.harness import ROOT, png, wait_for
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,7 +35,7 @@ def test_examples(page, serve, folder, fashion):
         assert (
             subprocess.run([*RUNNERS[language], code], cwd=folder.parent, env=env).returncode == 0
         ), code
-        wait_for(lambda: server.versions() == sorted(discovery.find(folder)))
+        wait_for(lambda: server.has_caught_up(folder))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda it: it.name)

@@ -15,9 +15,8 @@ def put(source, folder, version):
 
 def test_publish_pin_and_roll_back(serve, folder, models, fashion):
     server, image = serve(folder), fashion.images[0]
-    assert (
-        sartor_json("publish", models / "template.onnx", folder, "--name", "shop")["version"] == 2
-    )
+    flags = ["--name", "shop", "--allow-worse"]
+    assert sartor_json("publish", models / "template.onnx", folder, *flags)["version"] == 2
     wait_for(lambda: ("shop", 2) in server.versions())
     with server.client() as client:
         first = client.classify(image, version=1).model

@@ -69,11 +69,11 @@ def test_files_are_taken_and_other_tensors_get_advice(each_server, fashion, expe
     with module.InferenceServerClient(address) as client:
         result = client.infer("softmax", tensor(module, files, "BYTES"))
         np.testing.assert_allclose(result.as_numpy("probabilities"), expected[:3], atol=1e-6)
-        for wrong in (
-            tensor(module, fashion.images[:1].astype(np.float32), "FP32"),
-            tensor(module, fashion.images[:1, None]),
-        ):
-            with pytest.raises(InferenceServerException, match=r"as UINT8 \[N, 28, 28\]"):
+        for wrong, advice in [
+            (tensor(module, fashion.images[:1].astype(np.float32), "FP32"), r"UINT8 \[N, 28, 28\]"),
+            (tensor(module, fashion.images[:1, None]), "28×28 pixels, not 1×28×28"),
+        ]:
+            with pytest.raises(InferenceServerException, match=advice):
                 client.infer("softmax", wrong)
 
 

@@ -77,9 +77,11 @@ def test_least_squares_reaches_the_closed_form(features, target):
 
 def test_features_of_the_glyphs_and_of_a_blank():
     images = torch.from_numpy(np.concatenate([GLYPHS.images[[2, 8]], np.zeros((1, 6, 6), "u1")]))
-    assert Features("columns", 6, 6, False)(images).tolist() == [[0, 2, 3, 3, 2, 0]] * 2 + [[0] * 6]
+    assert Features("columns", (6, 6), False)(images).tolist() == [[0, 2, 3, 3, 2, 0]] * 2 + [
+        [0] * 6
+    ]
     shares = torch.tensor([[0, 2, 3, 3, 2, 0, 2, 2, 1, 1, 4, 0], [0] * 12]) / 10
-    torch.testing.assert_close(Features("projections", 6, 6, True)(images)[[0, 2]], shares)
+    torch.testing.assert_close(Features("projections", (6, 6), True)(images)[[0, 2]], shares)
 
 
 def test_calibration_recovers_a_known_temperature():

@@ -72,12 +72,12 @@ def train(
         form=data.form,
         data=data.provenance,
         recipe=fitted.recipe,
-        metrics=writing.measure(data.test, fitted.test_probabilities)
-        | {"parameters": fitted.parameters},
+        metrics={"parameters": fitted.parameters},
         input_statistics=input_statistics(data.training.images),
         marks_unfamiliar=fitted.marks_unfamiliar,
         probe_tolerance=fitted.probe_tolerance,
     )
+    card = writing.tested(card, data.test, fitted.test_probabilities)
     card = with_working_form(card, fitted.graph, data.originals)
     writing.write(path, fitted.graph, card, _unseen_or_else_training(data))
     return Run(fitted, card)

@@ -68,7 +68,7 @@ def classify(
 
     count = failed = 0
     with connect(None) as client:
-        served, card = client.models().find(model, version)
+        served, card = client.models(loaded_only=not version).find(model, version)
         top = min(top, len(card.labels))
         show = print_json if as_json else _csv(top) if as_csv else _table(card.labels)
         origin = {"model": served.name, "version": served.version, "digest": served.digest}

@@ -1,54 +1,114 @@
 import sys
 from dataclasses import asdict
+from typing import NamedTuple
 
 import click
 
 from sartor_client.commands import options
-from sartor_client.results import Listing, ModelInfo
+from sartor_client.results import ModelRef, Standing
+from sartor_client.statistics import Statistics
+from sartor_core.card import Card
 from sartor_core.form import described
 from sartor_core.terminal import json_flag, print_json, table
 from sartor_core.text import printable
+
+
+class _Version(NamedTuple):
+    ref: ModelRef
+    card: Card
+    standing: Standing
+    statistics: Statistics
 
 
 @click.command()
 @options.connection
 @json_flag
 def models(connect: options.Connect, as_json: bool) -> None:
-    """List a server's models, and the files that it refused."""
+    """List a server's models, how each version is doing, and the files that it refused."""
     with connect(None) as client:
-        listing = client.models()
+        listing, counted = client.models(), client.statistics()
+    versions = [
+        _Version(*model, listing.standings[model.ref], counted.get(model.ref[:2], Statistics()))
+        for model in listing.models
+    ]
     if as_json:
         print_json(
             {
                 "default_model": listing.default,
-                "models": [ref._asdict() | {"card": asdict(card)} for ref, card in listing.models],
+                "models": [
+                    ref._asdict() | standing._asdict() | asdict(statistics) | {"card": asdict(card)}
+                    for ref, card, standing, statistics in versions
+                ],
                 "refused": [refusal._asdict() for refusal in listing.refused],
                 "unreadable": [entry._asdict() for entry in listing.unreadable],
             }
         )
         return
-    header = ["name", "version", "kind", "size", "classes", "accuracy", "digest", ""]
-    click.echo(table(header, [_row(model, listing) for model in listing.models], "<><<>><<"))
+    header = [
+        "name",
+        "version",
+        "role",
+        "traffic",
+        "kind",
+        "size",
+        "classes",
+        "accuracy",
+        "digest",
+        "",
+    ]
+    click.echo(table(header, [_description(it, listing.default) for it in versions], "<><><<>><<"))
+    if used := [it for it in versions if it.statistics != Statistics()]:
+        header = [
+            "name",
+            "version",
+            "requests",
+            "errors",
+            "p50 ms",
+            "p99 ms",
+            "drift",
+            "shadow agrees",
+            "live accuracy",
+        ]
+        click.echo(f"\nSince the server started:\n{table(header, map(_record, used), '<>>>>>><<')}")
     for name, version, reason in listing.refused:
         click.echo(printable(f"Refused {name} version {version}: {reason}"))
     for name, version, reason in listing.unreadable:
         click.echo(printable(f"Cannot describe {name} version {version}: {reason}"))
 
 
-def _row(model: ModelInfo, listing: Listing) -> list[object]:
-    (name, version, digest), card = model
-    served = [it.ref for it in listing.models] + listing.unreadable
-    versions = [it.version for it in served if it.name == name]
+def _description(it: _Version, default_name: str) -> list[object]:
+    (name, version, digest), card, (role, traffic), _ = it
     accuracy = card.metrics.get("test_accuracy")
     return [
         name,
         version,
+        role,
+        f"{traffic:g}%" if traffic else "",
         card.model,
         described(card.shape),
         len(card.labels),
         "unverified" if accuracy is None else f"{accuracy:.2%}",
         digest[:12],
-        "default" if name == listing.default and version == max(versions) else "",
+        "default" if (name, role) == (default_name, "live") else "",
+    ]
+
+
+def _record(version: _Version) -> list[object]:
+    it, accuracy = version.statistics, ""
+    if it.live_accuracy_interval:
+        low, high = it.live_accuracy_interval
+        accuracy = f"{it.live_accuracy:.1%} ({low:.1%}–{high:.1%}) of {it.feedback:,}"
+    return [
+        *version.ref[:2],
+        f"{it.requests:,}",
+        f"{it.errors:,} ({it.errors / it.requests:.1%})" if it.errors else 0,
+        *(
+            "" if took is None else f"{1000 * took:,.2f}"
+            for took in (it.p50_seconds, it.p99_seconds)
+        ),
+        "" if it.drift is None else f"{it.drift:.1f}",
+        f"{it.shadow_agreement:.1%} of {it.shadow_images:,}" if it.shadow_images else "",
+        accuracy,
     ]
 
 

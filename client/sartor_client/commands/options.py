@@ -19,7 +19,7 @@ Connect = Callable[[str | None], Client]  # to the given target, or else to --ta
 
 model = click.option("--model", default="", help="[default: the server's default model]")
 version = click.option(
-    "--version", type=click.IntRange(0, 2**63), default=0, help="0 is the highest."
+    "--version", type=click.IntRange(0, 2**63), default=0, help="0 is the live one."
 )
 data = click.option("--data", help=f"{DATA_HELP}  [default: the model's, if built in]")
 batch_size = click.option(

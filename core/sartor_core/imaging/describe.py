@@ -10,6 +10,7 @@ from sartor_core.imaging import placement
 from sartor_core.imaging.placement import GROUND_TOLERANCE, borders
 
 _SAMPLE = 10_000
+_BARE_BORDER = 0.6  # the least share of it that is ground; subjects may touch the rest
 _LEAST_TINT = 3  # levels; JPEG leaves less than this
 _DIM = 127  # images that never get brighter than this have a scale of their own, such as 0–16
 
@@ -39,7 +40,7 @@ def _on_grey_paper(form: ImageForm, sample: Pixels) -> ImageForm | None:
     """If all the ink is on one side of a plain ground's shade, that shade is white or black."""
     paper = int(np.median(borders(sample)))
     darkest, lightest = map(int, np.quantile(sample, [0.001, 0.999]))
-    if np.mean(abs(borders(sample) - np.int16(paper)) <= GROUND_TOLERANCE) < 0.9:
+    if np.mean(abs(borders(sample) - np.int16(paper)) <= GROUND_TOLERANCE) < _BARE_BORDER:
         return None
     if lightest - paper <= GROUND_TOLERANCE < (paper - darkest) / 2:
         return _with_ground(replace(form, black=darkest, white=paper), sample)
@@ -58,7 +59,7 @@ def has_colours(images: Pixels) -> bool:
 
 
 def _is_bordered(on_dark: Pixels) -> bool:
-    return bool(np.mean(borders(on_dark) <= GROUND_TOLERANCE) >= 0.6)
+    return bool(np.mean(borders(on_dark) <= GROUND_TOLERANCE) >= _BARE_BORDER)
 
 
 def _is_cropped_tightly(on_dark: Pixels) -> bool:

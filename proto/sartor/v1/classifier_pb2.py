@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asartor/v1/classifier.proto\x12\tsartor.v1\"\xe6\x01\n\x0f\x43lassifyRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\r\n\x05\x66iles\x18\x05 \x03(\x0c\x12\x0e\n\x06pixels\x18\x06 \x01(\x0c\x12\r\n\x05\x63ount\x18\x07 \x01(\r\x12\x0e\n\x06height\x18\x08 \x01(\r\x12\r\n\x05width\x18\t \x01(\r\x12\x1c\n\x14return_probabilities\x18\n \x01(\x08\x12\x17\n\x0freturn_pictures\x18\x0b \x01(\x08\x12\x13\n\x0bomit_labels\x18\x0c \x01(\x08\"\x93\x02\n\x10\x43lassifyResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\"\n\x05model\x18\x02 \x01(\x0b\x32\x13.sartor.v1.ModelRef\x12\x0e\n\x06labels\x18\x03 \x03(\t\x12\x11\n\tlabel_ids\x18\x04 \x03(\x0f\x12\x13\n\x0b\x63onfidences\x18\x05 \x03(\x02\x12\x12\n\nunfamiliar\x18\x0b \x03(\x08\x12\x0f\n\x07\x63lasses\x18\x06 \x03(\t\x12\x15\n\rprobabilities\x18\x07 \x03(\x02\x12\x10\n\x08pictures\x18\x08 \x01(\x0c\x12(\n\x08\x66\x61ilures\x18\t \x03(\x0b\x32\x16.sartor.v1.FileFailure\x12\x1f\n\x05\x65rror\x18\n \x01(\x0b\x32\x10.sartor.v1.Error\"j\n\x08ModelRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x03 \x01(\t\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\r\n\x05width\x18\x05 \x01(\r\x12\x10\n\x08\x63hannels\x18\x06 \x01(\r\"<\n\x0b\x46ileFailure\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x62lank\x18\x03 \x01(\x08\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x13\n\x11ListModelsRequest\"}\n\x12ListModelsResponse\x12&\n\x06models\x18\x01 \x03(\x0b\x32\x16.sartor.v1.ServedModel\x12\x15\n\rdefault_model\x18\x02 \x01(\t\x12(\n\x07refused\x18\x03 \x03(\x0b\x32\x17.sartor.v1.RefusedModel\"P\n\x0bServedModel\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.sartor.v1.ModelRef\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\x0c\n\x04\x63\x61rd\x18\x03 \x01(\t\"=\n\x0cRefusedModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06reason\x18\x03 \x01(\t2\xf2\x01\n\x11\x43lassifierService\x12\x43\n\x08\x43lassify\x12\x1a.sartor.v1.ClassifyRequest\x1a\x1b.sartor.v1.ClassifyResponse\x12M\n\x0e\x43lassifyStream\x12\x1a.sartor.v1.ClassifyRequest\x1a\x1b.sartor.v1.ClassifyResponse(\x01\x30\x01\x12I\n\nListModels\x12\x1c.sartor.v1.ListModelsRequest\x1a\x1d.sartor.v1.ListModelsResponseB\x16P\x01Z\x12sartor/v1;sartorv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asartor/v1/classifier.proto\x12\tsartor.v1\"\x88\x02\n\x0f\x43lassifyRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\r\n\x05\x66iles\x18\x05 \x03(\x0c\x12\x0e\n\x06pixels\x18\x06 \x01(\x0c\x12\r\n\x05\x63ount\x18\x07 \x01(\r\x12\x0e\n\x06height\x18\x08 \x01(\r\x12\r\n\x05width\x18\t \x01(\r\x12\x1c\n\x14return_probabilities\x18\n \x01(\x08\x12\x17\n\x0freturn_pictures\x18\x0b \x01(\x08\x12\x13\n\x0bomit_labels\x18\x0c \x01(\x08\x12\r\n\x05parts\x18\r \x03(\r\x12\x11\n\tcontinues\x18\x0e \x01(\x08\"\xd6\x02\n\x10\x43lassifyResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\"\n\x05model\x18\x02 \x01(\x0b\x32\x13.sartor.v1.ModelRef\x12\x0e\n\x06labels\x18\x03 \x03(\t\x12\x11\n\tlabel_ids\x18\x04 \x03(\x0f\x12\x13\n\x0b\x63onfidences\x18\x05 \x03(\x02\x12\x12\n\nunfamiliar\x18\x0b \x03(\x08\x12\x0f\n\x07\x63lasses\x18\x06 \x03(\t\x12\x15\n\rprobabilities\x18\x07 \x03(\x02\x12\x10\n\x08pictures\x18\x08 \x01(\x0c\x12(\n\x08\x66\x61ilures\x18\t \x03(\x0b\x32\x16.sartor.v1.FileFailure\x12\x1f\n\x05\x65rror\x18\n \x01(\x0b\x32\x10.sartor.v1.Error\x12\x14\n\x0c\x63\x61nary_parts\x18\x0c \x03(\r\x12+\n\x06\x63\x61nary\x18\r \x01(\x0b\x32\x1b.sartor.v1.ClassifyResponse\"j\n\x08ModelRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x03 \x01(\t\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\r\n\x05width\x18\x05 \x01(\r\x12\x10\n\x08\x63hannels\x18\x06 \x01(\r\"<\n\x0b\x46ileFailure\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x62lank\x18\x03 \x01(\x08\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"A\n\x11ListModelsRequest\x12\x13\n\x0bloaded_only\x18\x01 \x01(\x08\x12\x17\n\x0fwith_statistics\x18\x02 \x01(\x08\"\x90\x01\n\x12ListModelsResponse\x12&\n\x06models\x18\x01 \x03(\x0b\x32\x16.sartor.v1.ServedModel\x12\x15\n\rdefault_model\x18\x02 \x01(\t\x12(\n\x07refused\x18\x03 \x03(\x0b\x32\x17.sartor.v1.RefusedModel\x12\x11\n\tserver_id\x18\x04 \x01(\t\"\x9a\x01\n\x0bServedModel\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.sartor.v1.ModelRef\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\x0c\n\x04\x63\x61rd\x18\x03 \x01(\t\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x0f\n\x07traffic\x18\x05 \x01(\x01\x12)\n\nstatistics\x18\x06 \x01(\x0b\x32\x15.sartor.v1.Statistics\"\x91\x02\n\nStatistics\x12\x10\n\x08requests\x18\x01 \x01(\x04\x12\x0e\n\x06\x65rrors\x18\x02 \x01(\x04\x12\x0e\n\x06images\x18\x03 \x01(\x04\x12\x15\n\rfailed_images\x18\x04 \x01(\x04\x12\x19\n\x11unfamiliar_images\x18\x05 \x01(\x04\x12)\n\x07latency\x18\x06 \x03(\x0b\x32\x18.sartor.v1.LatencyBucket\x12\x15\n\rshadow_images\x18\x07 \x01(\x04\x12\x15\n\rshadow_agreed\x18\x08 \x01(\x04\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\t \x01(\x04\x12\x16\n\x0e\x66\x65\x65\x64\x62\x61\x63k_right\x18\n \x01(\x04\x12\x12\n\x05\x64rift\x18\x0b \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_drift\"2\n\rLatencyBucket\x12\x0f\n\x07seconds\x18\x01 \x01(\x01\x12\x10\n\x08requests\x18\x02 \x01(\x04\"=\n\x0cRefusedModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06reason\x18\x03 \x01(\t\"T\n\x0f\x46\x65\x65\x64\x62\x61\x63kRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x11\n\tpredicted\x18\x03 \x01(\t\x12\x0e\n\x06\x61\x63tual\x18\x04 \x01(\t\"\x12\n\x10\x46\x65\x65\x64\x62\x61\x63kResponse2\xb7\x02\n\x11\x43lassifierService\x12\x43\n\x08\x43lassify\x12\x1a.sartor.v1.ClassifyRequest\x1a\x1b.sartor.v1.ClassifyResponse\x12M\n\x0e\x43lassifyStream\x12\x1a.sartor.v1.ClassifyRequest\x1a\x1b.sartor.v1.ClassifyResponse(\x01\x30\x01\x12I\n\nListModels\x12\x1c.sartor.v1.ListModelsRequest\x1a\x1d.sartor.v1.ListModelsResponse\x12\x43\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\x1a.sartor.v1.FeedbackRequest\x1a\x1b.sartor.v1.FeedbackResponseB\x16P\x01Z\x12sartor/v1;sartorv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,23 +33,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'P\001Z\022sartor/v1;sartorv1'
   _globals['_CLASSIFYREQUEST']._serialized_start=42
-  _globals['_CLASSIFYREQUEST']._serialized_end=272
-  _globals['_CLASSIFYRESPONSE']._serialized_start=275
-  _globals['_CLASSIFYRESPONSE']._serialized_end=550
-  _globals['_MODELREF']._serialized_start=552
-  _globals['_MODELREF']._serialized_end=658
-  _globals['_FILEFAILURE']._serialized_start=660
-  _globals['_FILEFAILURE']._serialized_end=720
-  _globals['_ERROR']._serialized_start=722
-  _globals['_ERROR']._serialized_end=760
-  _globals['_LISTMODELSREQUEST']._serialized_start=762
-  _globals['_LISTMODELSREQUEST']._serialized_end=781
-  _globals['_LISTMODELSRESPONSE']._serialized_start=783
-  _globals['_LISTMODELSRESPONSE']._serialized_end=908
-  _globals['_SERVEDMODEL']._serialized_start=910
-  _globals['_SERVEDMODEL']._serialized_end=990
-  _globals['_REFUSEDMODEL']._serialized_start=992
-  _globals['_REFUSEDMODEL']._serialized_end=1053
-  _globals['_CLASSIFIERSERVICE']._serialized_start=1056
-  _globals['_CLASSIFIERSERVICE']._serialized_end=1298
+  _globals['_CLASSIFYREQUEST']._serialized_end=306
+  _globals['_CLASSIFYRESPONSE']._serialized_start=309
+  _globals['_CLASSIFYRESPONSE']._serialized_end=651
+  _globals['_MODELREF']._serialized_start=653
+  _globals['_MODELREF']._serialized_end=759
+  _globals['_FILEFAILURE']._serialized_start=761
+  _globals['_FILEFAILURE']._serialized_end=821
+  _globals['_ERROR']._serialized_start=823
+  _globals['_ERROR']._serialized_end=861
+  _globals['_LISTMODELSREQUEST']._serialized_start=863
+  _globals['_LISTMODELSREQUEST']._serialized_end=928
+  _globals['_LISTMODELSRESPONSE']._serialized_start=931
+  _globals['_LISTMODELSRESPONSE']._serialized_end=1075
+  _globals['_SERVEDMODEL']._serialized_start=1078
+  _globals['_SERVEDMODEL']._serialized_end=1232
+  _globals['_STATISTICS']._serialized_start=1235
+  _globals['_STATISTICS']._serialized_end=1508
+  _globals['_LATENCYBUCKET']._serialized_start=1510
+  _globals['_LATENCYBUCKET']._serialized_end=1560
+  _globals['_REFUSEDMODEL']._serialized_start=1562
+  _globals['_REFUSEDMODEL']._serialized_end=1623
+  _globals['_FEEDBACKREQUEST']._serialized_start=1625
+  _globals['_FEEDBACKREQUEST']._serialized_end=1709
+  _globals['_FEEDBACKRESPONSE']._serialized_start=1711
+  _globals['_FEEDBACKRESPONSE']._serialized_end=1729
+  _globals['_CLASSIFIERSERVICE']._serialized_start=1732
+  _globals['_CLASSIFIERSERVICE']._serialized_end=2043
 # @@protoc_insertion_point(module_scope)

@@ -36,12 +36,14 @@ class ClassifyRequest(_message.Message):
     RETURN_PROBABILITIES_FIELD_NUMBER: _builtins.int
     RETURN_PICTURES_FIELD_NUMBER: _builtins.int
     OMIT_LABELS_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    CONTINUES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Any text. The answer repeats it."""
     model: _builtins.str
     """Empty means the server's default model."""
     version: _builtins.int
-    """Zero means the highest version."""
+    """Zero means the live version, or for some requests its canary."""
     digest: _builtins.str
     """If set, only the model with this digest may answer; otherwise FAILED_PRECONDITION."""
     pixels: _builtins.bytes
@@ -58,9 +60,17 @@ class ClassifyRequest(_message.Message):
     """Asks for `pictures`."""
     omit_labels: _builtins.bool
     """Leaves out `labels`, a string per image, and sends `classes` once. Use it for large batches."""
+    continues: _builtins.bool
+    """For clients that split one request: on a stream, use the previous message's model."""
     @_builtins.property
     def files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Up to 1,024 PNG, JPEG, HEIC, AVIF, WebP, BMP, GIF or TIFF files of any dimensions."""
+
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For clients that merge several callers' requests: the number of images from each, in order.
+        A canary then gets its share of these, and answers them in `canary`.
+        """
 
     def __init__(
         self,
@@ -77,10 +87,12 @@ class ClassifyRequest(_message.Message):
         return_probabilities: _builtins.bool = ...,
         return_pictures: _builtins.bool = ...,
         omit_labels: _builtins.bool = ...,
+        parts: _abc.Iterable[_builtins.int] | None = ...,
+        continues: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "digest", b"digest", "files", b"files", "height", b"height", "id", b"id", "model", b"model", "omit_labels", b"omit_labels", "pixels", b"pixels", "return_pictures", b"return_pictures", "return_probabilities", b"return_probabilities", "version", b"version", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "count", b"count", "digest", b"digest", "files", b"files", "height", b"height", "id", b"id", "model", b"model", "omit_labels", b"omit_labels", "parts", b"parts", "pixels", b"pixels", "return_pictures", b"return_pictures", "return_probabilities", b"return_probabilities", "version", b"version", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -103,6 +115,8 @@ class ClassifyResponse(_message.Message):
     PICTURES_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    CANARY_PARTS_FIELD_NUMBER: _builtins.int
+    CANARY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     pictures: _builtins.bytes
     """What the model saw, laid out as `pixels` is."""
@@ -144,6 +158,14 @@ class ClassifyResponse(_message.Message):
     def error(self) -> Global___Error:
         """On a stream only: why this whole message was refused. Only `id` is set with it."""
 
+    @_builtins.property
+    def canary_parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Only if the request had `parts`: the positions of those that a canary got, and its answer or
+        its error for them. The fields above then cover the other parts alone.
+        """
+
+    @_builtins.property
+    def canary(self) -> Global___ClassifyResponse: ...
     def __init__(
         self,
         *,
@@ -158,10 +180,12 @@ class ClassifyResponse(_message.Message):
         pictures: _builtins.bytes = ...,
         failures: _abc.Iterable[Global___FileFailure] | None = ...,
         error: Global___Error | None = ...,
+        canary_parts: _abc.Iterable[_builtins.int] | None = ...,
+        canary: Global___ClassifyResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["canary", b"canary", "error", b"error", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "confidences", b"confidences", "error", b"error", "failures", b"failures", "id", b"id", "label_ids", b"label_ids", "labels", b"labels", "model", b"model", "pictures", b"pictures", "probabilities", b"probabilities", "unfamiliar", b"unfamiliar"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["canary", b"canary", "canary_parts", b"canary_parts", "classes", b"classes", "confidences", b"confidences", "error", b"error", "failures", b"failures", "id", b"id", "label_ids", b"label_ids", "labels", b"labels", "model", b"model", "pictures", b"pictures", "probabilities", b"probabilities", "unfamiliar", b"unfamiliar"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -257,12 +281,21 @@ Global___Error: _TypeAlias = Error  # noqa: Y015
 class ListModelsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    LOADED_ONLY_FIELD_NUMBER: _builtins.int
+    WITH_STATISTICS_FIELD_NUMBER: _builtins.int
+    loaded_only: _builtins.bool
+    """Leaves out the versions that are only stored, which is quicker where there are many."""
+    with_statistics: _builtins.bool
+    """Asks for each model's `statistics`."""
     def __init__(
         self,
+        *,
+        loaded_only: _builtins.bool = ...,
+        with_statistics: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["loaded_only", b"loaded_only", "with_statistics", b"with_statistics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -275,8 +308,11 @@ class ListModelsResponse(_message.Message):
     MODELS_FIELD_NUMBER: _builtins.int
     DEFAULT_MODEL_FIELD_NUMBER: _builtins.int
     REFUSED_FIELD_NUMBER: _builtins.int
+    SERVER_ID_FIELD_NUMBER: _builtins.int
     default_model: _builtins.str
     """The name that an empty `model` stands for. Empty if there is none."""
+    server_id: _builtins.str
+    """Tells one replica from another, and is new at each start."""
     @_builtins.property
     def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServedModel]:
         """By name, then by rising version."""
@@ -289,10 +325,11 @@ class ListModelsResponse(_message.Message):
         models: _abc.Iterable[Global___ServedModel] | None = ...,
         default_model: _builtins.str = ...,
         refused: _abc.Iterable[Global___RefusedModel] | None = ...,
+        server_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_model", b"default_model", "models", b"models", "refused", b"refused"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_model", b"default_model", "models", b"models", "refused", b"refused", "server_id", b"server_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -305,26 +342,121 @@ class ServedModel(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
     CARD_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    TRAFFIC_FIELD_NUMBER: _builtins.int
+    STATISTICS_FIELD_NUMBER: _builtins.int
     card: _builtins.str
     """The model card, as JSON."""
+    role: _builtins.str
+    """"live", "canary", "shadow", "rolled back" or "stored". The last two answer only if pinned."""
+    traffic: _builtins.float
+    """Its percentage of the requests that pin no version."""
     @_builtins.property
     def model(self) -> Global___ModelRef: ...
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def statistics(self) -> Global___Statistics: ...
     def __init__(
         self,
         *,
         model: Global___ModelRef | None = ...,
         classes: _abc.Iterable[_builtins.str] | None = ...,
         card: _builtins.str = ...,
+        role: _builtins.str = ...,
+        traffic: _builtins.float = ...,
+        statistics: Global___Statistics | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "statistics", b"statistics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "classes", b"classes", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "classes", b"classes", "model", b"model", "role", b"role", "statistics", b"statistics", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ServedModel: _TypeAlias = ServedModel  # noqa: Y015
+
+@_typing.final
+class Statistics(_message.Message):
+    """Counts for one version, over all of one server's workers since it started."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    FAILED_IMAGES_FIELD_NUMBER: _builtins.int
+    UNFAMILIAR_IMAGES_FIELD_NUMBER: _builtins.int
+    LATENCY_FIELD_NUMBER: _builtins.int
+    SHADOW_IMAGES_FIELD_NUMBER: _builtins.int
+    SHADOW_AGREED_FIELD_NUMBER: _builtins.int
+    FEEDBACK_FIELD_NUMBER: _builtins.int
+    FEEDBACK_RIGHT_FIELD_NUMBER: _builtins.int
+    DRIFT_FIELD_NUMBER: _builtins.int
+    requests: _builtins.int
+    errors: _builtins.int
+    """Requests that failed, through anyone's fault. Cancelled ones do not count."""
+    images: _builtins.int
+    failed_images: _builtins.int
+    unfamiliar_images: _builtins.int
+    shadow_images: _builtins.int
+    """As a shadow: the images that it was given, and those on which it gave the live label."""
+    shadow_agreed: _builtins.int
+    feedback: _builtins.int
+    """The answers that had feedback, and those that were right."""
+    feedback_right: _builtins.int
+    drift: _builtins.float
+    """How far recent traffic is from what the model was tested on. Above 2 is drift."""
+    @_builtins.property
+    def latency(self) -> _containers.RepeatedCompositeFieldContainer[Global___LatencyBucket]:
+        """By rising bound."""
+
+    def __init__(
+        self,
+        *,
+        requests: _builtins.int = ...,
+        errors: _builtins.int = ...,
+        images: _builtins.int = ...,
+        failed_images: _builtins.int = ...,
+        unfamiliar_images: _builtins.int = ...,
+        latency: _abc.Iterable[Global___LatencyBucket] | None = ...,
+        shadow_images: _builtins.int = ...,
+        shadow_agreed: _builtins.int = ...,
+        feedback: _builtins.int = ...,
+        feedback_right: _builtins.int = ...,
+        drift: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drift", b"_drift", "drift", b"drift", "errors", b"errors", "failed_images", b"failed_images", "feedback", b"feedback", "feedback_right", b"feedback_right", "images", b"images", "latency", b"latency", "requests", b"requests", "shadow_agreed", b"shadow_agreed", "shadow_images", b"shadow_images", "unfamiliar_images", b"unfamiliar_images"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__drift: _TypeAlias = _typing.Literal["drift"]  # noqa: Y015
+    _WhichOneofArgType__drift: _TypeAlias = _typing.Literal["_drift", b"_drift"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__drift) -> _WhichOneofReturnType__drift | None: ...
+
+Global___Statistics: _TypeAlias = Statistics  # noqa: Y015
+
+@_typing.final
+class LatencyBucket(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECONDS_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.float
+    requests: _builtins.int
+    """Those that took at most that long."""
+    def __init__(
+        self,
+        *,
+        seconds: _builtins.float = ...,
+        requests: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["requests", b"requests", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LatencyBucket: _TypeAlias = LatencyBucket  # noqa: Y015
 
 @_typing.final
 class RefusedModel(_message.Message):
@@ -350,3 +482,49 @@ class RefusedModel(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RefusedModel: _TypeAlias = RefusedModel  # noqa: Y015
+
+@_typing.final
+class FeedbackRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    PREDICTED_FIELD_NUMBER: _builtins.int
+    ACTUAL_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The model that answered. Empty means the server's default model."""
+    version: _builtins.int
+    """The version that answered. Required."""
+    predicted: _builtins.str
+    """The label that it gave, and the true one. Both must be among its classes."""
+    actual: _builtins.str
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        version: _builtins.int = ...,
+        predicted: _builtins.str = ...,
+        actual: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actual", b"actual", "model", b"model", "predicted", b"predicted", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FeedbackRequest: _TypeAlias = FeedbackRequest  # noqa: Y015
+
+@_typing.final
+class FeedbackResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FeedbackResponse: _TypeAlias = FeedbackResponse  # noqa: Y015

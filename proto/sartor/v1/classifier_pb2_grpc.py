@@ -27,7 +27,8 @@ if _version_not_supported:
 
 class ClassifierServiceStub(object):
     """Labels images. Where the server has a token, every call needs the metadata
-    `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
+    `authorization: Bearer TOKEN`. A message holds at most 65 MiB. The metadata `x-request-id` is
+    taken or made, and returned.
     """
 
     def __init__(self, channel):
@@ -51,11 +52,17 @@ class ClassifierServiceStub(object):
                 request_serializer=sartor_dot_v1_dot_classifier__pb2.ListModelsRequest.SerializeToString,
                 response_deserializer=sartor_dot_v1_dot_classifier__pb2.ListModelsResponse.FromString,
                 _registered_method=True)
+        self.Feedback = channel.unary_unary(
+                '/sartor.v1.ClassifierService/Feedback',
+                request_serializer=sartor_dot_v1_dot_classifier__pb2.FeedbackRequest.SerializeToString,
+                response_deserializer=sartor_dot_v1_dot_classifier__pb2.FeedbackResponse.FromString,
+                _registered_method=True)
 
 
 class ClassifierServiceServicer(object):
     """Labels images. Where the server has a token, every call needs the metadata
-    `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
+    `authorization: Bearer TOKEN`. A message holds at most 65 MiB. The metadata `x-request-id` is
+    taken or made, and returned.
     """
 
     def Classify(self, request, context):
@@ -67,8 +74,9 @@ class ClassifierServiceServicer(object):
 
     def ClassifyStream(self, request_iterator, context):
         """Labels many batches and answers them in order. A bad message gets an answer with `error`
-        set, and the stream goes on. A stream keeps the model version that it first used. When it
-        ends with UNAVAILABLE, open another and send the unanswered batches again.
+        set, and the stream goes on. A stream keeps the model version that it first used, except
+        that it follows canaries, promotions and rollbacks message by message. When it ends with
+        UNAVAILABLE, open another and send the unanswered batches again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -76,6 +84,14 @@ class ClassifierServiceServicer(object):
 
     def ListModels(self, request, context):
         """Lists the models being served, and the files that were refused.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Feedback(self, request, context):
+        """Tells the true label for an answer, which counts towards that version's live accuracy.
+        Any replica can take it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -99,6 +115,11 @@ def add_ClassifierServiceServicer_to_server(servicer, server):
                     request_deserializer=sartor_dot_v1_dot_classifier__pb2.ListModelsRequest.FromString,
                     response_serializer=sartor_dot_v1_dot_classifier__pb2.ListModelsResponse.SerializeToString,
             ),
+            'Feedback': grpc.unary_unary_rpc_method_handler(
+                    servicer.Feedback,
+                    request_deserializer=sartor_dot_v1_dot_classifier__pb2.FeedbackRequest.FromString,
+                    response_serializer=sartor_dot_v1_dot_classifier__pb2.FeedbackResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'sartor.v1.ClassifierService', rpc_method_handlers)
@@ -109,7 +130,8 @@ def add_ClassifierServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class ClassifierService(object):
     """Labels images. Where the server has a token, every call needs the metadata
-    `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
+    `authorization: Bearer TOKEN`. A message holds at most 65 MiB. The metadata `x-request-id` is
+    taken or made, and returned.
     """
 
     @staticmethod
@@ -183,6 +205,33 @@ class ClassifierService(object):
             '/sartor.v1.ClassifierService/ListModels',
             sartor_dot_v1_dot_classifier__pb2.ListModelsRequest.SerializeToString,
             sartor_dot_v1_dot_classifier__pb2.ListModelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Feedback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sartor.v1.ClassifierService/Feedback',
+            sartor_dot_v1_dot_classifier__pb2.FeedbackRequest.SerializeToString,
+            sartor_dot_v1_dot_classifier__pb2.FeedbackResponse.FromString,
             options,
             channel_credentials,
             insecure,

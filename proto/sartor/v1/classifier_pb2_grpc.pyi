@@ -28,7 +28,8 @@ GRPC_VERSION: str
 
 class ClassifierServiceStub:
     """Labels images. Where the server has a token, every call needs the metadata
-    `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
+    `authorization: Bearer TOKEN`. A message holds at most 65 MiB. The metadata `x-request-id` is
+    taken or made, and returned.
     """
 
     @_typing.overload
@@ -39,16 +40,22 @@ class ClassifierServiceStub:
     """Labels one batch."""
     ClassifyStream: _grpc.StreamStreamMultiCallable[_classifier_pb2.ClassifyRequest, _classifier_pb2.ClassifyResponse]
     """Labels many batches and answers them in order. A bad message gets an answer with `error`
-    set, and the stream goes on. A stream keeps the model version that it first used. When it
-    ends with UNAVAILABLE, open another and send the unanswered batches again.
+    set, and the stream goes on. A stream keeps the model version that it first used, except
+    that it follows canaries, promotions and rollbacks message by message. When it ends with
+    UNAVAILABLE, open another and send the unanswered batches again.
     """
     ListModels: _grpc.UnaryUnaryMultiCallable[_classifier_pb2.ListModelsRequest, _classifier_pb2.ListModelsResponse]
     """Lists the models being served, and the files that were refused."""
+    Feedback: _grpc.UnaryUnaryMultiCallable[_classifier_pb2.FeedbackRequest, _classifier_pb2.FeedbackResponse]
+    """Tells the true label for an answer, which counts towards that version's live accuracy.
+    Any replica can take it.
+    """
 
 @_typing.type_check_only
 class ClassifierServiceAsyncStub(ClassifierServiceStub):
     """Labels images. Where the server has a token, every call needs the metadata
-    `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
+    `authorization: Bearer TOKEN`. A message holds at most 65 MiB. The metadata `x-request-id` is
+    taken or made, and returned.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -56,15 +63,21 @@ class ClassifierServiceAsyncStub(ClassifierServiceStub):
     """Labels one batch."""
     ClassifyStream: _aio.StreamStreamMultiCallable[_classifier_pb2.ClassifyRequest, _classifier_pb2.ClassifyResponse]  # type: ignore[assignment]
     """Labels many batches and answers them in order. A bad message gets an answer with `error`
-    set, and the stream goes on. A stream keeps the model version that it first used. When it
-    ends with UNAVAILABLE, open another and send the unanswered batches again.
+    set, and the stream goes on. A stream keeps the model version that it first used, except
+    that it follows canaries, promotions and rollbacks message by message. When it ends with
+    UNAVAILABLE, open another and send the unanswered batches again.
     """
     ListModels: _aio.UnaryUnaryMultiCallable[_classifier_pb2.ListModelsRequest, _classifier_pb2.ListModelsResponse]  # type: ignore[assignment]
     """Lists the models being served, and the files that were refused."""
+    Feedback: _aio.UnaryUnaryMultiCallable[_classifier_pb2.FeedbackRequest, _classifier_pb2.FeedbackResponse]  # type: ignore[assignment]
+    """Tells the true label for an answer, which counts towards that version's live accuracy.
+    Any replica can take it.
+    """
 
 class ClassifierServiceServicer(metaclass=_abc_1.ABCMeta):
     """Labels images. Where the server has a token, every call needs the metadata
-    `authorization: Bearer TOKEN`. A message holds at most 65 MiB.
+    `authorization: Bearer TOKEN`. A message holds at most 65 MiB. The metadata `x-request-id` is
+    taken or made, and returned.
     """
 
     @_abc_1.abstractmethod
@@ -82,8 +95,9 @@ class ClassifierServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_classifier_pb2.ClassifyResponse], _abc.AsyncIterator[_classifier_pb2.ClassifyResponse]]:
         """Labels many batches and answers them in order. A bad message gets an answer with `error`
-        set, and the stream goes on. A stream keeps the model version that it first used. When it
-        ends with UNAVAILABLE, open another and send the unanswered batches again.
+        set, and the stream goes on. A stream keeps the model version that it first used, except
+        that it follows canaries, promotions and rollbacks message by message. When it ends with
+        UNAVAILABLE, open another and send the unanswered batches again.
         """
 
     @_abc_1.abstractmethod
@@ -93,5 +107,15 @@ class ClassifierServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_classifier_pb2.ListModelsResponse, _abc.Awaitable[_classifier_pb2.ListModelsResponse]]:
         """Lists the models being served, and the files that were refused."""
+
+    @_abc_1.abstractmethod
+    def Feedback(
+        self,
+        request: _classifier_pb2.FeedbackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_classifier_pb2.FeedbackResponse, _abc.Awaitable[_classifier_pb2.FeedbackResponse]]:
+        """Tells the true label for an answer, which counts towards that version's live accuracy.
+        Any replica can take it.
+        """
 
 def add_ClassifierServiceServicer_to_server(servicer: ClassifierServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -78,8 +78,8 @@ class Decoder:
 
     async def convert(
         self, card: Card, files: Sequence[Buffer]
-    ) -> tuple[Pixels, dict[int, BadInput]]:
-        """What the model should see for each file, and by position the files that failed."""
+    ) -> tuple[Pixels, dict[int, BadInput], float]:
+        """What the model should see, the files that failed by position, and the seconds of work."""
         pictures = np.zeros((len(files), *card.shape), np.uint8)
         failures: dict[int, BadInput] = {}
 
@@ -99,10 +99,12 @@ class Decoder:
                 if at == len(files) or time.monotonic() > until:
                     return at, _LIGHT
 
-        done, memory = 0, _LIGHT
+        done, memory, seconds = 0, _LIGHT, 0.0
         while done < len(files):
-            done, memory = await self.run(partial(convert_some, done, memory), memory)
-        return pictures, failures
+            turn = partial(_timed, partial(convert_some, done, memory))
+            (done, memory), took = await self.run(turn, memory)
+            seconds += took
+        return pictures, failures, seconds
 
     def _refusal(self, error: TooMuchMemory) -> TooLarge:
         return TooLarge(
@@ -130,6 +132,11 @@ class Decoder:
                 most = most if kept else most - job.memory
                 kept.append(job)
         self._line = kept
+
+
+def _timed(work: Callable[[], Result]) -> tuple[Result, float]:
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
 
 
 def _inflated(compressed: Buffer, limit: int) -> bytes:

@@ -18,13 +18,14 @@ class Failure(NamedTuple):
     message: str
 
 
-def explain(error: Exception) -> Failure:
+def explain(error: Exception, request_id: bytes) -> Failure:
     """Expected errors reach the caller. Any other reaches only the log."""
     if isinstance(error, DecodeError):
         error = BadInput("the message is not valid protobuf for this method")
     elif not isinstance(error, SartorError) or type(error) not in STATUSES:
-        log.error("A request failed", exc_info=error)
-        error = ServerFault("internal error; the server's log has the details")
+        name = request_id.decode()
+        log.error("Request %s hit an internal error", name, exc_info=error)
+        error = ServerFault(f"internal error; the server's log has it under request {name}")
     error.__traceback__ = None  # or a cycle through the call could keep its message alive
     message = str(error).encode(errors="replace")[:_MAX_MESSAGE].decode(errors="ignore")
     return Failure(STATUSES[type(error)], message)

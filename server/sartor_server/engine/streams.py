@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from sartor_core.errors import Overloaded, Unavailable
 from sartor_server.engine.admission import PATIENCE
-from sartor_server.engine.call import Call, Route
+from sartor_server.engine.call import Call, Choice, Part, Route
 from sartor_server.models.loading import Model
 from sartor_server.telemetry import metrics
 
@@ -18,7 +18,7 @@ class Stream(Call):
     """The call that reads and writes a stream. Each message is answered by a call of its own."""
 
     is_stream = True
-    models: dict[tuple[str, int, str], Model]
+    models: dict[Choice, Model]
     message_route: Route
     messages = 0  # being answered
     ending: Unavailable | None = None
@@ -41,17 +41,16 @@ class Stream(Call):
         if not self.messages or self.idle_for() > _IDLE:
             self.interrupt(self.ending)
 
-    def count(self, status: str) -> None:
+    def count(self, status: str, seconds: float) -> None:
         if status not in ("OK", "CANCELLED"):
-            metrics.requests[self.route.name, status].append(0)
+            metrics.requests[self.route.name, status, None].append(0)
 
 
-class StreamMessage(Call):
+class StreamMessage(Part):
     def __init__(self, stream: Stream) -> None:
-        super().__init__(stream.message_route, stream.metadata)
-        self.due, self.working_since = math.inf, self.started
+        super().__init__(stream, stream.message_route)
         self.held, stream.held = stream.held, 0
-        self.pinned = stream.models
+        self.earlier_choices = stream.models
 
 
 class Streams:

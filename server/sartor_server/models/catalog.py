@@ -1,34 +1,42 @@
-"""Keeps the served models in step with the files on disk. `policy` has the rules."""
+"""Keeps the served models in step with the files on disk.
+
+The live version of each name stays loaded, with its canary or shadow. Any other is loaded when a
+request pins it, and dropped when it has not been asked for in a while.
+"""
 
 import logging
+import threading
 import time
+from operator import attrgetter
 
-from sartor_core.errors import BadModel, SartorError, TooLarge
-from sartor_core.files import read_at_most
-from sartor_core.limits import MAX_MODEL_BYTES
-from sartor_server.models import discovery, loading, policy
+from sartor_core.card import Card
+from sartor_core.errors import BadModel, ModelChanged, ModelNotFound
+from sartor_core.text import quoted
+from sartor_server.models import discovery, inventory
 from sartor_server.models.discovery import Slot, Source
 from sartor_server.models.handover import Handover
+from sartor_server.models.loader import Loader
 from sartor_server.models.loading import Model
-from sartor_server.models.policy import Listing
+from sartor_server.models.rollout import ON_TRIAL
+from sartor_server.models.routing import Listing, Release
 from sartor_server.settings import Settings
 from sartor_server.telemetry import metrics
 
 log = logging.getLogger(__name__)
 
-_RETRY_AFTER = 5  # times as long as the failed attempt took
+MOST_PINNED = 4
+PINNED_FOR = 60.0  # seconds after its last request
 
 
 class Catalog:
-    """One thread calls `refresh`. It replaces `listing` whole, so that any other may read that."""
+    """Its methods block. They replace `listing` whole, so that any thread may read that."""
 
     def __init__(self, settings: Settings, handover: Handover) -> None:
         self._settings = settings
         self._handover = handover
-        self._seen: dict[Slot, Source] = {}
+        self._loader = Loader(settings)
+        self._lock = threading.Lock()
         self._missing: set[Slot] = set()
-        self._served: dict[Slot, Model] = {}
-        self._retry_at: dict[Slot, float] = {}  # refusals that were not the content's fault
         self._is_blind = False
         self.listing = Listing(settings.default_model or handover.default_name())
 
@@ -37,92 +45,135 @@ class Catalog:
         if inherited := self._handover.sources():
             self._apply(inherited)
         self.refresh()
+        listing = self.listing
         if self._handover.is_replacement:  # its siblings carry on whatever is there, so it does too
             return
-        if (refused := self.listing.refused) and not self._served:
-            reasons = (f"{self._seen[slot].path}: {why}" for slot, why in refused.items())
+        if listing.refused and not listing.releases:
+            reasons = (f"{listing.sources[it].path}: {why}" for it, why in listing.refused.items())
             raise BadModel(f"cannot serve {'; '.join(reasons)}")
-        if not self._served:
+        if not listing.releases:
             log.info("Waiting for a model to appear in %s", self._settings.path)
         elif self._settings.default_model:
-            self.listing.find()
+            listing.find()
 
     def refresh(self) -> None:
         sources, unreadable = discovery.find(self._settings.path)
         is_blind = self._settings.path in unreadable
         if is_blind and not self._is_blind:
             log.warning("Cannot read %s; its models stay as they are", self._settings.path)
-        self._is_blind = is_blind
-        for slot, source in self._seen.items():
-            if is_blind or any(map(source.path.is_relative_to, unreadable)):
+        self._is_blind, seen = is_blind, self.listing.sources
+        for slot, source in seen.items():
+            if is_blind or any(source.path.is_relative_to(it) for it in unreadable):
                 sources[slot] = source
-        self._apply(sources)
-
-    def _apply(self, sources: dict[Slot, Source]) -> None:
         # A file that is being replaced can be absent for a moment, so it has to be missed twice.
-        missing = self._seen.keys() - sources.keys()
-        sources |= {slot: self._seen[slot] for slot in missing - self._missing}
+        missing = {
+            slot
+            for slot, source in seen.items()
+            if slot not in sources or (source.rollout and not sources[slot].rollout)
+        }
+        sources |= {slot: seen[slot] for slot in missing - self._missing}
         self._missing = missing
-        now = time.monotonic()
-        due = {slot for slot, moment in self._retry_at.items() if moment <= now}
-        if sources == self._seen and not due:
-            return
+        with self._lock:
+            self._apply(sources)
 
-        self._retry_at = {it: at for it, at in self._retry_at.items() if it in sources.keys() - due}
-        served, refused = dict(self._served), {}
-        for slot, source in sorted(sources.items()):
-            is_new, earlier = source != self._seen.get(slot), self.listing.refused.get(slot)
-            reason = self._try_loading(slot, source, served) if is_new or slot in due else earlier
-            if reason:
-                refused[slot] = reason
-            if reason and (is_new or reason != earlier):
-                log.warning("Refused %s version %d: %s", *slot, reason)
-                metrics.RELOADS.labels(slot.name, "refused").inc()
-        self._seen = sources
-        self._publish({it: served[it] for it in policy.still_wanted(served, sources)}, refused)
+    def load_pinned(self, name: str, version: int, digest: str) -> Model:
+        with self._lock:
+            listing = self.listing
+            if model := listing.find(name, version, digest):
+                return model
+            name = name or listing.default_name
+            for slot in inventory.matching(listing, name, version, digest):
+                model = self._loader.get(
+                    slot, listing.sources[slot], self._contract(name, listing.sources)
+                )
+                if model:
+                    model.used_at = time.monotonic()
+                self._apply(listing.sources, model)
+                if not model:
+                    reason = self.listing.refused[slot]
+                    raise ModelNotFound(f"version {slot.version} cannot be served: {reason}")
+                if digest in ("", model.digest):
+                    return model
+            raise ModelChanged(f"{name} no longer has the digest {quoted(digest)}")
 
-    def _try_loading(self, slot: Slot, source: Source, served: dict[Slot, Model]) -> str | None:
-        """Add the model to `served`, or else give the reason."""
-        started = time.monotonic()
-        self._retry_at.pop(slot, None)
-        try:
-            served[slot] = self._load(slot, source, served)
-        except (BadModel, TooLarge) as error:
-            return str(error)
-        except SartorError as error:  # the file or the gate's data could not be read
-            self._retry_at[slot] = started + _RETRY_AFTER * (time.monotonic() - started)
-            return str(error)
-        return None
+    def _apply(self, sources: dict[Slot, Source], newly_pinned: Model | None = None) -> None:
+        before = self.listing
+        self._loader.forget_changed(sources)
+        names = sorted({slot.name for slot in sources})
+        releases = {name: it for name in names if (it := self._release(name, sources))}
+        loaded = {model.slot: model for release in releases.values() for model in release}
 
-    def _load(self, slot: Slot, source: Source, served: dict[Slot, Model]) -> Model:
-        content = read_at_most(source.path, MAX_MODEL_BYTES)
-        model = loading.load(slot, content, self._settings.cpus_per_worker)
-        if slot in served and served[slot].digest == model.digest:
-            return served[slot]
-        siblings = [it for it in served if it.name == slot.name]
-        must_match = siblings and not self._settings.allow_changes
-        policy.check_candidate(
-            model, served[max(siblings)].card if must_match else None, self._settings.gate
+        others = [
+            it for it in {*before.loaded.values(), newly_pinned} if it and it.slot not in loaded
+        ]
+        for model in sorted(others, key=attrgetter("used_at"))[-MOST_PINNED:]:
+            if model.slot in sources and time.monotonic() < model.used_at + PINNED_FOR:
+                contract = self._contract(model.name, sources)
+                loaded[model.slot] = (
+                    self._loader.get(model.slot, sources[model.slot], contract) or model
+                )
+
+        # The first model to be served alone becomes the default, and later ones leave it so.
+        default_name = before.default_name or (next(iter(releases)) if len(releases) == 1 else "")
+        listing = Listing(default_name, releases, loaded, sources, self._loader.refused)
+        if listing != before:
+            self._announce(listing)
+
+    def _release(self, name: str, sources: dict[Slot, Source]) -> Release | None:
+        """The highest version that works is live, and one above it may be on trial."""
+        earlier, slots = self.listing.releases.get(name), discovery.newest_first(sources, name)
+        contract, live = self._contract(name, sources), None
+        for slot in slots:
+            if sources[slot].role == "malformed":
+                self._loader.get(slot, sources[slot], None)  # which refuses it
+            elif sources[slot].role == "live" and (
+                live := self._loader.get(slot, sources[slot], contract)
+            ):
+                break
+        if not live:  # while a name has only bad files, its last good model stays
+            return Release(earlier.live) if earlier else None
+        last_rollout = next((slot.version for slot in slots if sources[slot].rollout), 0)
+        for slot in slots[: slots.index(live.slot)]:
+            part = sources[slot].rollout
+            if (
+                part
+                and part.role in ON_TRIAL
+                and (trial := self._loader.get(slot, sources[slot], live.card))
+            ):
+                if part.role == "shadow":
+                    return Release(live, shadow=trial, last_rollout=last_rollout)
+                return Release(live, trial, part.traffic, last_rollout=last_rollout)
+        return Release(live, last_rollout=last_rollout)
+
+    def _contract(self, name: str, sources: dict[Slot, Source]) -> Card | None:
+        """The card whose size and labels callers rely on."""
+        if self._settings.allow_changes:
+            return None
+        if release := self.listing.releases.get(name):
+            return release.live.card
+        # A server that had run all along would have begun with the oldest version.
+        older = discovery.newest_first(sources, name)[:0:-1]
+        return next(
+            (it.card for slot in older if (it := inventory.peek(slot, sources[slot]))), None
         )
-        self._handover.keep(slot, content)
-        log.info("Loaded %s version %d, digest %.12s", *slot, model.digest)
-        metrics.RELOADS.labels(slot.name, "loaded").inc()
-        return model
 
-    def _publish(self, served: dict[Slot, Model], refused: dict[Slot, str]) -> None:
-        before, listing = self.listing, Listing.of(self.listing.default_name, served, refused)
-        if listing.default_name != before.default_name:
-            self._handover.keep_default_name(listing.default_name)
-        for name in before.models.keys() | listing.models.keys():
-            metrics.MODEL_VERSION.labels(name).set(max(listing.models.get(name, [0])))
-        for name in {slot.name for slot in [*before.refused, *refused]}:
-            metrics.REFUSED.labels(name).set(sum(slot.name == name for slot in refused))
-        self.listing = listing
-
-        for slot, model in self._served.items():
-            if served.get(slot) is not model:
+    def _announce(self, listing: Listing) -> None:
+        before, self.listing = self.listing, listing
+        for slot, model in list(self._loader.alive.items()):
+            if slot not in listing.sources and slot not in listing.loaded:
                 model.withdrawn_at = time.monotonic()
-            if slot not in served:
-                self._handover.drop(slot)
+                del self._loader.alive[slot]
                 log.info("Withdrew %s version %d", *slot)
-        self._served = served
+        for name, release in listing.releases.items():
+            if str(release) != str(before.releases.get(name)):
+                log.info("%s", release)
+        self._handover.follow(before, listing)
+        _set_gauges(before, listing)
+
+
+def _set_gauges(before: Listing, listing: Listing) -> None:
+    for name, release in (before.releases | listing.releases).items():
+        is_served = name in listing.releases
+        metrics.MODEL_VERSION.labels(name).set(release.live.version if is_served else 0)
+    for name in {slot.name for slot in [*before.refused, *listing.refused]}:
+        metrics.REFUSED.labels(name).set(sum(slot.name == name for slot in listing.refused))

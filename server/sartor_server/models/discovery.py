@@ -1,13 +1,15 @@
 """Finds the model files under a path."""
 
+import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from sartor_core.files import visible
 from sartor_core.text import printable
+from sartor_server.models import rollout
+from sartor_server.models.rollout import Rollout
 
 FILE_NAME = "model.onnx"
 _MAX_VERSION = 2**63 - 1
@@ -19,8 +21,18 @@ class Slot(NamedTuple):
 
 
 class Source(NamedTuple):
-    path: Path
+    place: str  # as text, since every look makes one for every version
     stamp: tuple[int, ...]  # changes whenever the content may have
+    rollout: Rollout | None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.place)
+
+    @property
+    def role(self) -> str:
+        """Of the versions that say live, the highest that works is."""
+        return self.rollout.role if self.rollout else "live"
 
 
 class Found(NamedTuple):
@@ -32,43 +44,43 @@ def find(root: Path) -> Found:
     """Every `NAME.onnx`, which is version 1, and `NAME/VERSION/model.onnx`, which outranks it."""
     found = Found({}, [])
     try:
-        if stat.S_ISDIR(root.stat().st_mode):
-            entries = visible(root)
-            paths = [(Slot(printable(it.stem), 1), it) for it in entries if it.suffix == ".onnx"]
-        else:
-            entries, paths = [], [(Slot(printable(root.stem), 1), root)]
+        entries = visible(root) if stat.S_ISDIR(root.stat().st_mode) else None
     except OSError:  # also if it is missing: a folder that is being remounted has lost no model
         return Found({}, [root])
-    for folder in entries:
-        with _noting_failure(folder, found):
-            for version, place in _numbered(folder).items():
-                paths.append((Slot(printable(folder.name), version), place / FILE_NAME))
-    for slot, path in paths:
-        with _noting_failure(path, found):
-            status = path.stat()  # follows links, so a swapped link shows as another inode
-            if stat.S_ISREG(status.st_mode):
-                stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-                found.sources[slot] = Source(path, stamp)
+    for file in [root] if entries is None else [it for it in entries if it.suffix == ".onnx"]:
+        _add(found, Slot(printable(file.stem), 1), str(file))
+    for folder in entries or []:
+        try:
+            name, versions = printable(folder.name), versions_in(folder)
+        except OSError:
+            found.unreadable.append(folder)
+            continue
+        for version, place in versions.items():
+            _add(found, Slot(name, version), f"{place}/{FILE_NAME}", f"{place}/{rollout.FILE_NAME}")
     return found
 
 
-def versions_in(folder: Path) -> dict[int, Path]:
+def newest_first(sources: Mapping[Slot, Source], name: str) -> list[Slot]:
+    return sorted((slot for slot in sources if slot.name == name), reverse=True)
+
+
+def versions_in(folder: Path) -> dict[int, str]:
     try:
-        return _numbered(folder)
-    except OSError:
+        entries = sorted((it.name, it.path) for it in os.scandir(folder) if it.name.isdecimal())
+    except (FileNotFoundError, NotADirectoryError):
         return {}
+    return {int(name): place for name, place in entries if 0 < int(name) <= _MAX_VERSION}
 
 
-def _numbered(folder: Path) -> dict[int, Path]:
-    numbered = {int(entry.name): entry for entry in visible(folder) if entry.name.isdecimal()}
-    return {version: path for version, path in numbered.items() if 0 < version <= _MAX_VERSION}
-
-
-@contextmanager
-def _noting_failure(place: Path, found: Found) -> Iterator[None]:
+def _add(found: Found, slot: Slot, file: str, rollout_file: str = "") -> None:
     try:
-        yield
+        status = os.stat(file)  # noqa: PTH116 (follows links, so a swapped one is another inode)
+        if stat.S_ISREG(status.st_mode):
+            stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            # This is written before the model and read after it, so no canary is seen without it.
+            part = rollout.read(rollout_file) if rollout_file else None
+            found.sources[slot] = Source(file, stamp, part)
     except (FileNotFoundError, NotADirectoryError):
         pass
     except OSError:
-        found.unreadable.append(place)
+        found.unreadable.append(Path(file))

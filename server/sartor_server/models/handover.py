@@ -7,10 +7,13 @@ loaded it, and the default model depends on which came first.
 from contextlib import suppress
 from pathlib import Path
 
-from sartor_core.errors import BadInput
-from sartor_core.files import replacing
+from sartor_core import model_file
+from sartor_core.errors import BadInput, SartorError
+from sartor_core.files import read_at_most, replacing
+from sartor_core.limits import MAX_MODEL_BYTES
 from sartor_server.models import discovery
 from sartor_server.models.discovery import Slot, Source
+from sartor_server.models.routing import Listing
 
 
 class Handover:
@@ -28,21 +31,25 @@ class Handover:
             return (self._folder / ".default").read_bytes().decode()
         return ""
 
-    def keep(self, slot: Slot, content: bytes) -> None:
-        self._write(_place(slot), content)
-
-    def keep_default_name(self, name: str) -> None:
-        self._write(Path(".default"), name.encode())
-
-    def drop(self, slot: Slot) -> None:
-        if self._folder:
+    def follow(self, before: Listing, listing: Listing) -> None:
+        """Keep the default name, and a copy of each live model."""
+        if not self._folder:
+            return
+        if listing.default_name != before.default_name:
+            self._write(self._folder / ".default", listing.default_name.encode())
+        old, new = ({it.live for it in each.releases.values()} for each in (before, listing))
+        for model in new - old:
+            with suppress(SartorError):
+                content = read_at_most(listing.sources[model.slot].path, MAX_MODEL_BYTES)
+                if model_file.unseal(content)[1] == model.digest:
+                    self._write(self._folder / _place(model.slot), content)
+        for slot in {it.slot for it in old} - {it.slot for it in new}:
             (self._folder / _place(slot)).unlink(missing_ok=True)
 
-    def _write(self, place: Path, content: bytes) -> None:
-        if self._folder:
-            # A full temporary folder is no reason to refuse a model.
-            with suppress(BadInput), replacing(self._folder / place) as draft:
-                draft.write_bytes(content)
+    def _write(self, path: Path, content: bytes) -> None:
+        # A full temporary folder is no reason to refuse a model.
+        with suppress(BadInput), replacing(path) as draft:
+            draft.write_bytes(content)
 
 
 def _place(slot: Slot) -> Path:

@@ -1,5 +1,6 @@
 """Turns a file's bytes into a model that is checked, warm and ready to serve."""
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -27,10 +28,20 @@ class Model:
     card: Card
     session: Session
     seconds_per_image: float
-    withdrawn_at: float | None = None  # on the monotonic clock
+    origin: tuple[tuple[int, ...], int] = ((), 0)  # its file's stamp, and the CPUs that it may use
+    # On the monotonic clock:
+    used_at: float = -math.inf  # by a request that pinned it
+    withdrawn_at: float | None = None
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.name, self.version)
 
     def run(self, images: Images) -> Scores:
-        return self.session.scores(images, chunk=32 if self.seconds_per_image > _HEAVY else 4096)
+        started = time.perf_counter()
+        scores = self.session.scores(images, chunk=32 if self.seconds_per_image > _HEAVY else 4096)
+        scores.seconds = time.perf_counter() - started
+        return scores
 
 
 def load(slot: Slot, content: bytes, cpus: int = 1) -> Model:

@@ -1,8 +1,10 @@
-"""Adds a model file to a served folder as the next version."""
+"""Adds versions to a served folder, and moves them through a rollout."""
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sartor_core import model_file
 from sartor_core.card import Card
@@ -10,47 +12,134 @@ from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput, BadModel
 from sartor_core.files import read_at_most, replacing
 from sartor_core.limits import MAX_MODEL_BYTES
+from sartor_core.terminal import say
 from sartor_core.text import quoted
-from sartor_server.models import discovery, loading, policy
-from sartor_server.models.discovery import Slot
+from sartor_server.models import discovery, loading, policy, rollout
+from sartor_server.models.discovery import Slot, Source
+from sartor_server.models.rollout import ON_TRIAL, Rollout
 from sartor_server.settings import Gate
 
 
-def publish(file: Path, folder: Path, name: str, gate: Gate | None, allow_changes: bool) -> Path:
+@dataclass(frozen=True)
+class Checks:
+    gate: Gate | None
+    allow_changes: bool
+    allow_worse: bool
+
+
+class _Version(NamedTuple):
+    slot: Slot
+    card: Card
+
+
+def publish(file: Path, folder: Path, name: str, trial: Rollout | None, checks: Checks) -> Path:
     """Run the checks that the server will run, and only then let the file appear."""
     if not re.fullmatch(r"\w[\w .+-]*", name):
         raise BadInput(f"--name {quoted(name)} must be letters, digits, dots, dashes and spaces")
+    sources = _sources(folder) if folder.exists() else {}
+    live = _live(sources, name)
+    if tried := _on_trial(sources, name, live):
+        raise BadInput(
+            f"{name} version {tried.version} is on trial as a {sources[tried].role}; "
+            "end that with `sartor promote` or `sartor rollback` first"
+        )
+    if trial and not live:
+        raise BadInput(
+            f"a {trial.role} needs a live version, and {folder} has none of {quoted(name)}; "
+            "give the live model's --name"
+        )
     try:
         content = read_at_most(file, MAX_MODEL_BYTES)
         model = loading.load(Slot(name, 0), content, usable_cpus())
-        policy.check_candidate(model, None if allow_changes else _newest_card(folder, name), gate)
+        must_match = live.card if live and (trial or not checks.allow_changes) else None
+        policy.check_candidate(model, must_match, checks.gate)
+        if live and not checks.allow_worse:
+            _compare_cards(model.card, live)
     except BadModel as error:
         raise type(error)(f"cannot publish {file}: {error}") from error
 
-    path = _claim_next_version(folder, name) / discovery.FILE_NAME
-    with replacing(path) as draft:
+    place = _claim_next_version(folder, name)
+    if trial:
+        rollout.write(place, trial)
+    with replacing(place / discovery.FILE_NAME) as draft:
         draft.write_bytes(content)
-    return path
+    return place / discovery.FILE_NAME
 
 
-def _newest_card(folder: Path, name: str) -> Card | None:
-    for slot, source in sorted(discovery.find(folder).sources.items(), reverse=True):
-        if slot.name == name:
-            with suppress(BadModel):  # the server is not using that one either
-                return model_file.unseal(read_at_most(source.path, MAX_MODEL_BYTES))[0]
+def promote(folder: Path, name: str | None, traffic: float | None) -> Slot:
+    """Make the version on trial live, or else a canary with this much traffic."""
+    sources = _sources(folder)
+    name = _named(sources, folder, name)
+    if not (tried := _on_trial(sources, name, _live(sources, name))):
+        raise BadInput(f"{name} has no canary or shadow; publish one with --traffic or --shadow")
+    if not _whole(tried, sources[tried]):
+        raise BadModel(f"{sources[tried].path} is damaged; end its trial with `sartor rollback`")
+    part = Rollout("live") if traffic is None else Rollout("canary", traffic)
+    rollout.write(sources[tried].path.parent, part)
+    return tried
+
+
+def roll_back(folder: Path, name: str | None) -> tuple[Slot, Slot]:
+    """Take the version on trial out of service, or else the live one. Gives that and the next."""
+    sources = _sources(folder)
+    name = _named(sources, folder, name)
+    live = _live(sources, name)
+    undone = _on_trial(sources, name, live) or (live.slot if live else None)
+    remaining = _live({slot: it for slot, it in sources.items() if slot != undone}, name)
+    if not (undone and remaining):
+        raise BadInput(f"{name} has no earlier version to go back to")
+    rollout.write(sources[undone].path.parent, Rollout("rolled back"))
+    return undone, remaining.slot
+
+
+def _compare_cards(card: Card, live: _Version) -> None:
+    if policy.share_test_data(card, live.card):
+        policy.check_not_worse(card, live.card)
+    else:
+        say(f"Version {live.slot.version} has other test images, so the cards are not compared.")
+
+
+def _sources(folder: Path) -> dict[Slot, Source]:
+    sources, unreadable = discovery.find(folder)
+    if folder in unreadable:
+        raise BadInput(f"cannot read the folder {folder}")
+    return sources
+
+
+def _named(sources: dict[Slot, Source], folder: Path, name: str | None) -> str:
+    names = sorted({slot.name for slot in sources})
+    if name is None and len(names) == 1:
+        return names[0]
+    if name is None or name not in names:
+        raise BadInput(f"give --name one of the models in {folder}: {quoted(names, 400)}")
+    return name
+
+
+def _live(sources: dict[Slot, Source], name: str) -> _Version | None:
+    slots = (it for it in discovery.newest_first(sources, name) if sources[it].role == "live")
+    return next(filter(None, (_whole(slot, sources[slot]) for slot in slots)), None)
+
+
+def _on_trial(sources: dict[Slot, Source], name: str, live: _Version | None) -> Slot | None:
+    above = (it for it in discovery.newest_first(sources, name) if not live or it > live.slot)
+    return next((it for it in above if sources[it].role in ON_TRIAL), None)
+
+
+def _whole(slot: Slot, source: Source) -> _Version | None:
+    with suppress(BadModel):  # the server is not using that one either
+        return _Version(slot, model_file.unseal(read_at_most(source.path, MAX_MODEL_BYTES))[0])
     return None
 
 
 def _claim_next_version(folder: Path, name: str) -> Path:
     """Making a folder is atomic, so two publishers never get the same number."""
-    flat_file = int((folder / f"{name}.onnx").exists())
-    version = max(discovery.versions_in(folder / name), default=flat_file)
-    while True:
-        version += 1
-        try:
-            (place := folder / name / str(version)).mkdir(parents=True)
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
-        return place
+    try:
+        flat_file = int((folder / f"{name}.onnx").exists())
+        version = max(discovery.versions_in(folder / name), default=flat_file)
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        while True:
+            with suppress(FileExistsError):
+                (place := folder / name / str(version := version + 1)).mkdir()
+                return place
+    except OSError as error:
+        raise BadInput(f"cannot write to {folder}: {error.strerror}") from error

@@ -19,7 +19,6 @@ from sartor_server.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_NOTICE = 0.3  # seconds between turning unhealthy and closing the ports
 _SWEEP, _FLUSH = 0.1, 0.5  # seconds between those chores
 _YOUNG_OBJECTS = 20_000  # before a collection; the default is fewer than one busy moment makes
 _LAST_ANSWERS = 1.0  # seconds that they get to leave in
@@ -74,6 +73,7 @@ class Server:
         for chore in chores:
             chore.cancel()
         await asyncio.wait(chores)
+        self._engine.close()
 
     async def _look_for_models(self) -> None:
         before = self._catalog.listing
@@ -93,9 +93,9 @@ class Server:
 
     async def _drain(self) -> None:
         log.info("Stopping: answering the work that was accepted")
-        deadline = time.monotonic() + self._settings.grace
         self._engine.is_stopping = True
-        await asyncio.sleep(_NOTICE)
+        await asyncio.sleep(self._settings.notice)  # health and each HTTP answer now say so
+        deadline = time.monotonic() + self._settings.grace
         self._engine.streams.stop()
         closing = asyncio.gather(*(port.stop() for port in self._ports))
         # Callers who neither send nor read would otherwise use up the whole grace.

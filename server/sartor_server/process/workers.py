@@ -114,7 +114,7 @@ def supervise(settings: Settings, on_ready: Callable[[], None]) -> None:
             if not stopping:
                 raise
         finally:
-            _stop(workers, settings.grace + 2)
+            _stop(workers, settings.notice + settings.grace + 2)
 
 
 def _stop(workers: list[Worker], seconds: float) -> None:

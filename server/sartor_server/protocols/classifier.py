@@ -1,21 +1,26 @@
-"""sartor.v1.ClassifierService."""
+"""Classify and ClassifyStream, of sartor.v1.ClassifierService."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
+from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from sartor.v1 import classifier_pb2 as pb
 from sartor_core import wire
-from sartor_core.errors import BadInput, BlankImage
+from sartor_core.arrays import Flags
+from sartor_core.errors import BadInput, BlankImage, Overloaded
 from sartor_core.scores import Scores
-from sartor_core.statuses import number_of
+from sartor_core.statuses import STATUSES, number_of
 from sartor_core.wire import Buffer
-from sartor_server.engine.call import Call, Route
+from sartor_server.engine.call import Call, Part, Route
 from sartor_server.engine.engine import Engine
 from sartor_server.engine.failures import Failure
+from sartor_server.models.inventory import Entry
 from sartor_server.models.loading import Model
 from sartor_server.protocols import envelopes, rpc
 
@@ -34,6 +39,8 @@ class _Request(NamedTuple):
     return_probabilities: bool
     return_pictures: bool
     omit_labels: bool
+    parts: tuple[int, ...]
+    continues: bool
 
 
 class _Encoded(NamedTuple):
@@ -59,6 +66,8 @@ def _parse(message: Buffer) -> _Request:
         request.return_probabilities,
         request.return_pictures,
         request.omit_labels,
+        tuple(request.parts),
+        request.continues,
     )
 
 
@@ -68,7 +77,17 @@ _read = envelopes.Parser(pb.ClassifyRequest.PIXELS_FIELD_NUMBER, _parse).read
 async def classify(engine: Engine, call: Call, message: Buffer) -> bytes:
     request, pixels = _read(message)
     pixels = request.pixels or pixels or b""
-    model = engine.choose(call, *request.model)
+    name, version, digest = request.model
+    if request.parts and not (version or digest):
+        _check_parts(request, pixels)
+        if models := engine.choose_for_each(name, len(request.parts)):
+            return await _answer_parts(engine, call, request, pixels, models)
+    await engine.choose(call, name, version, digest, request.continues)
+    return await _answer(engine, call, (request, pixels))
+
+
+async def _answer(engine: Engine, call: Call, given: tuple[_Request, Buffer]) -> bytes:
+    (request, pixels), model = given, call.model
     encoded = _encoded.get(model) or _encode(model)
     if not request.files:
         scores = await engine.classify_pixels(call, pixels, request.shape + model.card.shape[2:])
@@ -83,6 +102,42 @@ async def classify(engine: Engine, call: Call, message: Buffer) -> bytes:
         failures.failures.add(index=index, message=str(error), blank=type(error) is BlankImage)
     seen = b"" if pictures is None else pictures.reshape(-1).data
     return _response(request, encoded, scores, seen) + failures.SerializeToString()
+
+
+def _check_parts(request: _Request, pixels: Buffer) -> None:
+    count = len(request.files) or request.shape[0]
+    if sum(request.parts) != count or 0 in request.parts:
+        raise BadInput(f"`parts` must be positive, and add up to the {count} images")
+    if not request.files and (len(pixels) % count or not pixels):
+        raise BadInput(f"{len(pixels)} bytes of pixels are not {count} images of one size")
+
+
+async def _answer_parts(
+    engine: Engine, call: Call, request: _Request, pixels: Buffer, models: list[Model]
+) -> bytes:
+    """A canary's failure is told within the answer, so that it fails its own parts alone."""
+    call.model, canary = (pick(models, key=attrgetter("version")) for pick in (min, max))
+    if canary is call.model:
+        return await _answer(engine, call, (request, pixels))
+    on_canary = np.array([model is canary for model in models])
+    chosen = np.repeat(on_canary, request.parts)
+    usual = await _answer(engine, call, _only(request, pixels, ~chosen))
+    part = Part(call)
+    part.model = canary
+    reply = await engine.serve(part, _answer, _only(request, pixels, chosen))
+    if isinstance(reply, Failure):
+        if reply.status == STATUSES[Overloaded]:  # callers know to send the whole again
+            raise Overloaded(reply.message)
+        reply = _refuse(b"", reply)
+    positions = _Response(canary_parts=np.flatnonzero(on_canary).tolist()).SerializeToString()
+    return b"".join([usual, positions, *wire.field(_Response.CANARY_FIELD_NUMBER, reply)])
+
+
+def _only(request: _Request, pixels: Buffer, chosen: Flags) -> tuple[_Request, Buffer]:
+    if request.files:
+        return request._replace(files=list(compress(request.files, chosen))), pixels
+    rows = np.frombuffer(pixels, np.uint8).reshape(len(chosen), -1)[chosen]
+    return request._replace(shape=(len(rows), *request.shape[1:])), rows.reshape(-1).data
 
 
 def _response(request: _Request, encoded: _Encoded, scores: Scores, pictures: Buffer) -> bytes:
@@ -109,7 +164,7 @@ def _response(request: _Request, encoded: _Encoded, scores: Scores, pictures: Bu
 
 def _encode(model: Model) -> _Encoded:
     _encoded[model] = _Encoded(
-        _Response(model=_reference(model)).SerializeToString(),
+        _Response(model=reference(model)).SerializeToString(),
         _Response(classes=model.card.labels).SerializeToString(),
         [_Response(labels=[label]).SerializeToString() for label in [*model.card.labels, ""]],
     )
@@ -124,18 +179,7 @@ def _refuse(message: Buffer, failure: Failure) -> bytes:
     return response.SerializeToString()
 
 
-async def list_models(engine: Engine, _call: Call, _message: Buffer) -> bytes:
-    listing = engine.listing
-    response = pb.ListModelsResponse(default_model=listing.default_name)
-    for model in listing:
-        card = model.card
-        response.models.add(model=_reference(model), classes=card.labels, card=card.to_json())
-    for (name, version), reason in listing.refused.items():
-        response.refused.add(name=name, version=version, reason=reason)
-    return response.SerializeToString()
-
-
-def _reference(model: Model) -> pb.ModelRef:
+def reference(model: Model | Entry) -> pb.ModelRef:
     card = model.card
     size = {"height": card.height, "width": card.width, "channels": card.channels}
     return pb.ModelRef(name=model.name, version=model.version, digest=model.digest, **size)
@@ -145,5 +189,4 @@ METHODS = rpc.service(
     SERVICE,
     Classify=rpc.Unary(Route("Classify"), classify),
     ClassifyStream=rpc.Conversation(Route("ClassifyStream"), classify, _refuse),
-    ListModels=rpc.Unary(Route("ListModels"), list_models),
 )

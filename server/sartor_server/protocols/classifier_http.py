@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -25,14 +24,15 @@ async def classify(engine: Engine, call: Call, request: Request) -> Response:
     name, version, digest, pictures = (request.arguments.get(it, "") for it in _OPTIONS)
     if (wants_pictures := _SWITCH.get(pictures.lower())) is None:
         raise BadInput(f"`pictures` is {quoted(pictures)}; it must be 1 or 0")
-    model = engine.choose(call, name, version_number(version), digest)
+    model = await engine.choose(call, name, version_number(version), digest)
     files = await _files(engine, call.metadata.get(b"content-type", b""), request.body)
 
     answer = await engine.classify_files(call, files, wants_pictures)
     if len(files) == 1 and answer.failures:
         raise answer.failures.pop(0)
     predictions = [_prediction(model, answer, at) for at in range(len(files))]
-    return json_response(_identity(model) | {"predictions": predictions})
+    identity = {"model": model.name, "version": model.version, "digest": model.digest}
+    return json_response(identity | {"predictions": predictions})
 
 
 async def _files(engine: Engine, content_type: bytes, body: Buffer) -> Sequence[Buffer]:
@@ -65,26 +65,6 @@ def _prediction(model: Model, answer: FileAnswers, at: int) -> dict[str, Any]:
     return prediction
 
 
-async def list_models(engine: Engine, _call: Call, _request: Request) -> Response:
-    """List the models, and the files that were refused."""
-    listing = engine.listing
-    return json_response(
-        {
-            "default_model": listing.default_name,
-            "models": [_identity(model) | {"card": asdict(model.card)} for model in listing],
-            "refused": [
-                {"model": name, "version": version, "reason": reason}
-                for (name, version), reason in listing.refused.items()
-            ],
-        }
-    )
-
-
-def _identity(model: Model) -> dict[str, Any]:
-    return {"model": model.name, "version": model.version, "digest": model.digest}
-
-
 ENDPOINTS = [
     Endpoint(Route("v1/classify"), "POST", "/v1/classify", classify, _OPTIONS, takes_body=True),
-    Endpoint(Route("v1/models"), "GET", "/v1/models", list_models),
 ]

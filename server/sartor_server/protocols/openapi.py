@@ -46,12 +46,15 @@ _ERROR = {"description": "Why it failed.", "content": _json(_object({"error": _T
 _PARAMETERS = {
     "name": (_TEXT, "The model's name."),
     "model": (_TEXT, "The model's name; by default, the server's default model."),
-    "version": ({"type": "integer", "minimum": 1}, "By default, the highest."),
+    "version": ({"type": "integer", "minimum": 1}, "By default, the live one or its canary."),
     "digest": (_TEXT, "Only the model with this digest may answer."),
     "pictures": (_FLAG, "Also return the pixels that the model saw."),
 }
 _REQUESTS = {
     "v1/classify": {"multipart/form-data": {"schema": _object({"image": _array(_FILE)})}} | _BINARY,
+    "v1/feedback": _json(
+        _object({"version": _INTEGER, "predicted": _TEXT, "actual": _TEXT}, model=_TEXT)
+    ),
     "v2/infer": _BINARY
     | _json(
         _object(
@@ -70,11 +73,14 @@ _ANSWERS = {
         _object(
             {
                 "default_model": _TEXT,
-                "models": _array(_object(_MODEL | {"card": _ANY_OBJECT})),
+                "models": _array(
+                    _object(_MODEL | {"role": _TEXT, "traffic": _NUMBER, "card": _ANY_OBJECT})
+                ),
                 "refused": _array(_object({"model": _TEXT, "version": _INTEGER, "reason": _TEXT})),
             }
         )
     ),
+    "v1/feedback": _json(_ANY_OBJECT),
     "v2": _json(_object({"name": _TEXT, "version": _TEXT, "extensions": _array(_TEXT)})),
     "v2/infer": _BINARY
     | _json(

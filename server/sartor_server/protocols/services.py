@@ -4,7 +4,15 @@ from sartor_core.errors import Unimplemented
 from sartor_core.wire import Buffer
 from sartor_server.engine.call import Call, Route
 from sartor_server.engine.engine import Engine
-from sartor_server.protocols import classifier, classifier_http, health, openapi, reflection, rpc
+from sartor_server.protocols import (
+    classifier,
+    classifier_http,
+    health,
+    openapi,
+    reflection,
+    rpc,
+    versions,
+)
 from sartor_server.protocols.http import Endpoint, Request, Response, json_response
 from sartor_server.protocols.open_inference import grpc, rest
 
@@ -18,13 +26,16 @@ async def _openapi(_engine: Engine, _call: Call, _request: Request) -> Response:
     return json_response(openapi.describe(HTTP_ENDPOINTS))
 
 
-GRPC_METHODS = classifier.METHODS | grpc.METHODS | health.METHODS | reflection.METHODS
+GRPC_METHODS = (
+    classifier.METHODS | versions.METHODS | grpc.METHODS | health.METHODS | reflection.METHODS
+)
 PROBE_METHODS = health.METHODS
 UNKNOWN_METHOD = rpc.Unary(Route("grpc"), _no_such_method)
 
 HTTP_ENDPOINTS = [
     *rest.ENDPOINTS,
     *classifier_http.ENDPOINTS,
+    *versions.ENDPOINTS,
     *health.ENDPOINTS,
     Endpoint(Route("openapi"), "GET", "/openapi.json", _openapi, query=None),
 ]

@@ -10,7 +10,7 @@ import grpc
 from sartor_core.errors import BadInput, Cancelled
 from sartor_core.limits import MAX_MESSAGE_BYTES, MIB
 from sartor_core.wire import Buffer
-from sartor_server.engine.call import Call
+from sartor_server.engine.call import REQUEST_ID, Call
 from sartor_server.engine.engine import Engine
 from sartor_server.protocols import rpc
 from sartor_server.protocols.services import UNKNOWN_METHOD
@@ -19,6 +19,7 @@ from sartor_server.settings import Settings
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 _READERS = 16
+_CANCELLING = 0.01  # seconds
 _TURN = 0.25  # seconds, after which a slow sender reads on without holding up the others
 
 
@@ -79,11 +80,13 @@ class _Methods(grpc.GenericRpcHandler):
             # Unlike `context.abort`, this does not keep the request alive in a traceback.
             context.set_code(failure.status.grpc)
             context.set_details(failure.message)
+            context.set_trailing_metadata(_id_of(call))
         return channel.last_reply
 
 
 class _Channel:
     last_reply = b""
+    _has_begun = False
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -91,6 +94,9 @@ class _Channel:
     async def read(self, call: Call) -> list[Buffer]:
         message = await self._context.read()
         if not isinstance(message, bytes):
+            await asyncio.sleep(
+                _CANCELLING
+            )  # a cancellation first shows as the end of the messages
             return []
         await call.reserve(len(message))
         return [message]
@@ -98,10 +104,16 @@ class _Channel:
     async def write(self, call: Call, replies: list[bytes]) -> None:
         call.begin_sending(sum(map(len, replies)))
         try:
+            await self._begin(call)
             while replies:
                 await self._context.write(replies.pop(0))
         except grpc.aio.BaseError:
             raise Cancelled("the caller has gone") from None
+
+    async def _begin(self, call: Call) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            await self._context.send_initial_metadata(_id_of(call))
 
 
 class _UnaryChannel(_Channel):
@@ -123,11 +135,16 @@ class _UnaryChannel(_Channel):
 
     async def write(self, call: Call, replies: list[bytes]) -> None:
         self.last_reply = replies.pop()
+        await super().write(call, [])
 
     def _end_turn(self) -> None:
         if self._has_turn:
             self._has_turn = False
             self._turns.release()
+
+
+def _id_of(call: Call) -> tuple[tuple[str, str]]:
+    return ((REQUEST_ID.decode(), call.id.decode()),)
 
 
 def _options(settings: Settings) -> list[tuple[str, int]]:

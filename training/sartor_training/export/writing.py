@@ -1,6 +1,7 @@
 """Checks a graph against the model that it stands for, and writes the model file."""
 
 import base64
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,9 +15,11 @@ from sartor_core.card import Card, Probe
 from sartor_core.checks import check_model
 from sartor_core.cpus import usable_cpus
 from sartor_core.datasets import Examples
+from sartor_core.drift import answer_statistics
 from sartor_core.errors import BadModel
 from sartor_core.files import replacing
 from sartor_core.form import is_photo
+from sartor_core.limits import MAX_CLASSES
 from sartor_core.metrics import Outcomes
 from sartor_core.runtime import Session
 
@@ -57,6 +60,18 @@ def measure(test: Examples, probabilities: Floats) -> dict[str, float]:
         "log_loss": round(outcomes.log_loss(), 5),
         "calibration_error": round(outcomes.calibration_error(), 5),
     }
+
+
+def tested(card: Card, test: Examples, probabilities: Floats) -> Card:
+    """The card, with how the model answered these images."""
+    # Sorted, so that the order of the images does not matter.
+    marks = np.sort(test.keys().astype("<i8") * MAX_CLASSES + test.labels)
+    return replace(
+        card,
+        metrics=measure(test, probabilities) | card.metrics,
+        test_fingerprint=hashlib.sha256(marks.data).hexdigest(),
+        answer_statistics=answer_statistics(probabilities),
+    )
 
 
 def write(path: Path, graph: bytes, card: Card, images: Images) -> None:

@@ -64,9 +64,8 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
         graph = wrapping.wrap(original, choices, one_by_one, output, count, temperature)
         sample = trial.card.resized(trial.test.images)
         card = replace(
-            trial.card,
+            writing.tested(trial.card, trial.test, answers),
             recipe=recipe | {"temperature": round(temperature, 5)},
-            metrics=writing.measure(trial.test, answers),
             input_statistics=input_statistics(sample),
         )
         for note in trial.notes:

@@ -67,7 +67,7 @@ _read = envelopes.Parser(_RAW_INPUT, _parse).read
 
 async def infer(engine: Engine, call: Call, message: Buffer) -> bytes:
     (request_id, name, version, tensor, problem, contents, wanted), raw = _read(message)
-    model = engine.choose(call, name, version)
+    model = await engine.choose(call, name, version)
     if problem:
         raise rules.wrong_input(problem, model.card.shape)
     data = raw if raw is not None else await _typed_data(engine, call, tensor, contents)
@@ -167,26 +167,26 @@ async def server_metadata(_engine: Engine, _call: Call, _message: Buffer) -> byt
     return pb.ServerMetadataResponse(**rules.server_metadata()).SerializeToString()
 
 
-async def model_ready(engine: Engine, call: Call, message: Buffer) -> bytes:
+async def model_ready(engine: Engine, _call: Call, message: Buffer) -> bytes:
     ready = False
     with suppress(ModelNotFound):
-        ready = engine.is_ready and bool(_model_in(engine, call, message))
+        ready = engine.is_ready and bool(await _model_in(engine, message))
     return pb.ModelReadyResponse(ready=ready).SerializeToString()
 
 
-async def model_metadata(engine: Engine, call: Call, message: Buffer) -> bytes:
-    metadata = rules.model_metadata(engine.listing, _model_in(engine, call, message))
+async def model_metadata(engine: Engine, _call: Call, message: Buffer) -> bytes:
+    metadata = rules.model_metadata(engine.listing, await _model_in(engine, message))
     return pb.ModelMetadataResponse(**metadata).SerializeToString()
 
 
-async def model_config(engine: Engine, call: Call, message: Buffer) -> bytes:
-    config = pb.ModelConfigResponse.Config(**rules.model_config(_model_in(engine, call, message)))
+async def model_config(engine: Engine, _call: Call, message: Buffer) -> bytes:
+    config = pb.ModelConfigResponse.Config(**rules.model_config(await _model_in(engine, message)))
     return pb.ModelConfigResponse(config=config).SerializeToString()
 
 
-def _model_in(engine: Engine, call: Call, message: Buffer) -> Model:
+async def _model_in(engine: Engine, message: Buffer) -> Model:
     request = pb.ModelReadyRequest.FromString(bytes(message))  # all three have the same fields
-    return engine.choose(call, request.name, rules.version_number(request.version))
+    return await engine.find(request.name, rules.version_number(request.version))
 
 
 METHODS = rpc.service(

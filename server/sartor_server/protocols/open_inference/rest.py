@@ -33,7 +33,7 @@ class _Inference(NamedTuple):
 
 async def infer(engine: Engine, call: Call, request: Request) -> Response:
     """Get the probabilities for a tensor of pixels or files."""
-    model, body = _model(engine, call, request), request.body
+    model, body = await engine.choose(call, *_asked_for(request)), request.body
     length = call.metadata.get(_JSON_LENGTH)
     text = body if length is None else body[: _json_length(length)]
     if len(text) <= _MAX_REMEMBERED_JSON:
@@ -121,28 +121,32 @@ async def server_metadata(_engine: Engine, _call: Call, _request: Request) -> Re
     return json_response(rules.server_metadata())
 
 
-async def model_metadata(engine: Engine, call: Call, request: Request) -> Response:
+async def model_metadata(engine: Engine, _call: Call, request: Request) -> Response:
     """Describe a model's versions and tensors."""
-    return json_response(rules.model_metadata(engine.listing, _model(engine, call, request)))
+    return json_response(rules.model_metadata(engine.listing, await _model(engine, request)))
 
 
-async def model_config(engine: Engine, call: Call, request: Request) -> Response:
+async def model_config(engine: Engine, _call: Call, request: Request) -> Response:
     """Describe a model as Triton would."""
-    return json_response(rules.model_config(_model(engine, call, request)))
+    return json_response(rules.model_config(await _model(engine, request)))
 
 
-async def model_ready(engine: Engine, call: Call, request: Request) -> Response:
+async def model_ready(engine: Engine, _call: Call, request: Request) -> Response:
     """Ask whether a model is being served."""
-    name = _model(engine, call, request).name
+    name = (await _model(engine, request)).name
     if not engine.is_ready:
         raise Unavailable("the server is stopping")
     return json_response({"name": name, "ready": True})
 
 
-def _model(engine: Engine, call: Call, request: Request) -> Model:
+async def _model(engine: Engine, request: Request) -> Model:
+    return await engine.find(*_asked_for(request))
+
+
+def _asked_for(request: Request) -> tuple[str, int]:
     arguments = request.arguments
     version = rules.version_number(arguments["version"]) if "version" in arguments else 0
-    return engine.choose(call, arguments["name"], version)
+    return arguments["name"], version
 
 
 ENDPOINTS = [Endpoint(Route("v2"), "GET", "/v2", server_metadata)] + [

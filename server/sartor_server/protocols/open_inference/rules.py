@@ -15,7 +15,7 @@ from sartor_core.wire import Buffer
 from sartor_server.engine.call import Call
 from sartor_server.engine.engine import Engine
 from sartor_server.models.loading import Model
-from sartor_server.models.policy import Listing
+from sartor_server.models.routing import Listing
 
 UNFAMILIAR = "unfamiliar"
 _PLATFORM = "onnxruntime_onnx"
@@ -44,7 +44,7 @@ def server_metadata() -> dict[str, Any]:
 def model_metadata(listing: Listing, model: Model) -> dict[str, Any]:
     return {
         "name": model.name,
-        "versions": [str(other.version) for other in listing if other.name == model.name],
+        "versions": list(map(str, listing.versions(model.name))),
         "platform": _PLATFORM,
         "inputs": [{"name": INPUT, "datatype": "UINT8", "shape": [-1, *model.card.shape]}],
         "outputs": [

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Mapping
 from functools import lru_cache
 from http import HTTPStatus
 from struct import Struct
+from typing import Any
 from urllib.parse import quote
 
 from sartor_core.errors import BadInput, Unimplemented
@@ -12,7 +13,7 @@ from sartor_core.statuses import number_of
 from sartor_core.text import quoted
 from sartor_core.wire import Buffer
 from sartor_server.engine.admission import SMALL
-from sartor_server.engine.call import Call
+from sartor_server.engine.call import REQUEST_ID, Call
 from sartor_server.engine.decoding import check_size
 from sartor_server.engine.engine import Engine
 from sartor_server.engine.failures import Failure
@@ -31,7 +32,6 @@ _MOST_TOGETHER = 64  # messages
 _PIECE = 256 * 1024
 
 _HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"gzip,deflate")]
-_START = {"type": "http.response.start", "status": 200, "headers": _HEADERS, "trailers": True}
 _END_OF_BODY = {"type": "http.response.body"}
 _OK: Headers = [(b"grpc-status", b"0")]
 
@@ -51,7 +51,8 @@ async def answer(
 
     trailers = _trailers(failure) if failure else _OK
     if not channel.has_started:  # "trailers only": the status goes in the headers
-        await send(_START | {"headers": [*_HEADERS, *trailers], "trailers": False})
+        start = _start(call)
+        await send(start | {"headers": [*start["headers"], *trailers], "trailers": False})
         await send(_END_OF_BODY)
     elif not channel.is_mid_body:  # otherwise returning now resets the stream
         if not channel.is_unary:
@@ -114,7 +115,12 @@ class _Channel(Exchange):
         else:
             body = b"".join([_make_prefix(False, len(reply)) + reply for reply in replies])
         replies.clear()
-        return self.send_body(call, _START, body, _PIECE, self.is_unary)
+        return self.send_body(call, _start(call), body, _PIECE, self.is_unary)
+
+
+def _start(call: Call) -> dict[str, Any]:
+    headers = [*_HEADERS, (REQUEST_ID, call.id)]
+    return {"type": "http.response.start", "status": 200, "headers": headers, "trailers": True}
 
 
 def _check_encoding(call: Call, flag: int) -> None:

@@ -5,7 +5,7 @@ from http import HTTPStatus
 from sartor_core.limits import MAX_MESSAGE_BYTES
 from sartor_core.wire import Buffer
 from sartor_server.engine.admission import SMALL
-from sartor_server.engine.call import Call
+from sartor_server.engine.call import REQUEST_ID, Call
 from sartor_server.engine.decoding import check_size
 from sartor_server.engine.engine import Engine
 from sartor_server.engine.failures import Failure
@@ -38,7 +38,9 @@ class Rest:
             if scope["http_version"] == "2" and not call.interruption:
                 await exchange.discard_body(_LINGER)
             is_too_large = response.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-            await send(_start(response, is_too_large or call.interruption or engine.is_stopping))
+            await send(
+                _start(call, response, is_too_large or call.interruption or engine.is_stopping)
+            )
             await send({"type": "http.response.body", "body": response.body})
 
     async def _run(self, engine: Engine, call: Call, given: tuple[Match, Exchange]) -> None:
@@ -61,17 +63,17 @@ class Rest:
             call.accept()
         response = await endpoint.handle(engine, call, Request(arguments, body))
         del body  # it stops being counted now, and the caller may read slowly
-        start = _start(response, engine.is_stopping)
+        start = _start(call, response, engine.is_stopping)
         piece = _SENT_WHOLE if len(response.body) <= _SENT_WHOLE else _PIECE
         await exchange.send_body(call, start, response.body, piece, True)
 
 
-def _start(response: Response, hang_up: object) -> Event:
-    headers = response.headers
+def _start(call: Call, response: Response, hang_up: object) -> Event:
+    headers = [*response.headers, (REQUEST_ID, call.id)]
     if len(response.body) > _SENT_WHOLE:  # the server adds it for a body that comes whole
-        headers = [*headers, (b"content-length", b"%d" % len(response.body))]
+        headers.append((b"content-length", b"%d" % len(response.body)))
     if hang_up:
-        headers = [*headers, (b"connection", b"close")]
+        headers.append((b"connection", b"close"))
     return {"type": "http.response.start", "status": response.status, "headers": headers}
 
 

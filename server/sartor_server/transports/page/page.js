@@ -42,7 +42,8 @@ async function loadModels() {
     const listing = await call("v1/models");
     models = listing.models;
     $("model").replaceChildren(...models.map((it) => new Option(`${it.model}, version ${it.version}`)));
-    $("model").selectedIndex = Math.max(0, models.findLastIndex((it) => it.model === listing.default_model));
+    const name = listing.default_model || models[0]?.model;
+    $("model").selectedIndex = Math.max(0, models.findIndex((it) => it.model === name && it.role === "live"));
     if (models.length) chooseModel();
     else say("The server has no model yet.");
   } catch (error) {
