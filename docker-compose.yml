@@ -9,7 +9,7 @@ x-confined: &confined
 
 x-build: &build
   context: .
-  args: [BASE, TORCH_INDEX]  # from the environment, where they are set
+  args: [BASE, TORCH_INDEX, TORCHVISION]  # from the environment, where they are set
 
 x-trainer: &trainer
   <<: *confined

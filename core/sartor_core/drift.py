@@ -3,15 +3,18 @@
 Each signal is scaled so that ordinary traffic stays below 1, and more than 2 deserves an alert.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sartor_core.arrays import Floats, Images, Integers, Pixels
 from sartor_core.card import Card
 from sartor_core.form import is_photo
 
-_CONFIDENCE_UNIT, _UNFAMILIAR_UNIT = 0.04, 0.08  # what counts as 1
+_CONFIDENCE_UNIT, _UNFAMILIAR_UNIT, _DISTANCE_UNIT = 0.04, 0.08, 0.06  # what counts as 1
+_DISTANCE_SPREAD = 0.16  # between images of one class
 _PRIOR_ANSWERS = 5  # a class with few test answers is taken to be much like the others
 
 
@@ -20,7 +23,8 @@ class Answers(NamedTuple):
 
     by_class: Integers
     confidence: float
-    unfamiliar: int
+    unfamiliar: int = 0
+    distance: float = 0
 
 
 def input_statistics(images: Images) -> dict[str, list[float]]:
@@ -44,12 +48,15 @@ def input_statistics(images: Images) -> dict[str, list[float]]:
     }
 
 
-def answer_statistics(probabilities: Floats) -> dict[str, list[float]]:
-    """For each class: how many of these answers it had, and their mean confidence."""
+def answer_statistics(probabilities: Floats, distances: Floats | None) -> dict[str, list[float]]:
+    """For each class: how many of these answers it had, and their mean confidence and distance."""
     best, classes = probabilities.argmax(axis=1), probabilities.shape[1]
     counts = np.bincount(best, minlength=classes)
-    sums = np.bincount(best, probabilities.max(axis=1), classes)
-    return {"count": counts.tolist(), "confidence": (sums / counts.clip(1)).round(3).tolist()}
+    return {"count": counts.tolist()} | {
+        name: (np.bincount(best, values, classes) / counts.clip(1)).round(3).tolist()
+        for name, values in {"confidence": probabilities.max(axis=1), "distance": distances}.items()
+        if values is not None
+    }
 
 
 def pixel_drift(expected: dict[str, list[float]], images: Pixels) -> float:
@@ -75,19 +82,36 @@ def confidence_drift(card: Card, seen: Answers) -> float:
     count = int(seen.by_class.sum())
     mix, confidence = seen.by_class / count, seen.confidence / count
     if card.answer_statistics:
-        counts, means = (np.array(card.answer_statistics[it]) for it in ("count", "confidence"))
-        overall = counts @ means / counts.sum()
-        expected = mix @ ((counts * means + _PRIOR_ANSWERS * overall) / (counts + _PRIOR_ANSWERS))
-        weight = 1 + abs(mix - counts / counts.sum()).sum() / 2
+        usual_mix = np.divide(counts := card.answer_statistics["count"], sum(counts))
+        expected, weight = _expected(card, "confidence", mix), 1 + abs(mix - usual_mix).sum() / 2
     else:  # an older card does not say which classes are hard
         expected, weight = card.metrics["test_accuracy"] - card.metrics["calibration_error"], 0.5
-    # Two standard errors, since a confidence varies about half as much as a coin of that chance.
-    chance = np.sqrt(
-        max(confidence * (1 - confidence), 0) * (1 / count + 1 / card.metrics["test_images"])
-    )
+    # A confidence varies about half as much as a coin of that chance.
+    chance = _chance(card, count, spread=max(confidence * (1 - confidence), 0) ** 0.5 / 2)
     return float(max(0, expected - confidence - chance) * weight / _CONFIDENCE_UNIT)
 
 
 def unfamiliar_drift(seen: Answers) -> float:
     beyond_chance = max(0, seen.unfamiliar - 2 * seen.unfamiliar**0.5)
     return float(beyond_chance / seen.by_class.sum() / _UNFAMILIAR_UNIT)
+
+
+def distance_drift(card: Card, seen: Answers) -> float:
+    """How much further the images lie from the training images than its test images did."""
+    if "distance" not in card.answer_statistics:
+        return 0.0
+    count = int(seen.by_class.sum())
+    further = seen.distance / count - _expected(card, "distance", seen.by_class / count)
+    return max(0, further - _chance(card, count, _DISTANCE_SPREAD)) / _DISTANCE_UNIT
+
+
+def _expected(card: Card, statistic: str, mix: NDArray[np.float64]) -> float:
+    """Its mean on the test images, had those had this mix of classes."""
+    counts, means = (np.array(card.answer_statistics[it]) for it in ("count", statistic))
+    overall = counts @ means / counts.sum()
+    return float(mix @ ((counts * means + _PRIOR_ANSWERS * overall) / (counts + _PRIOR_ANSWERS)))
+
+
+def _chance(card: Card, count: int, spread: float) -> float:
+    """Two standard errors of the difference from the test images' mean."""
+    return 2 * spread * math.sqrt(1 / count + 1 / card.metrics["test_images"])

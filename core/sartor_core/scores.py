@@ -5,6 +5,8 @@ import numpy as np
 from sartor_core.arrays import Flags, Floats, Integers
 from sartor_core.card import Card
 
+UNFAMILIAR_DISTANCE = 1
+
 
 class Scores:
     """The labels are worked out on first use, since a tensor's answer can leave without them."""
@@ -26,7 +28,7 @@ class Scores:
 
     @property
     def unfamiliar(self) -> Flags | None:
-        return None if self.distances is None else self.distances > 1
+        return None if self.distances is None else self.distances > UNFAMILIAR_DISTANCE
 
     def put(self, rows: slice | list[int], scores: "Scores") -> None:
         self.probabilities[rows] = scores.probabilities

@@ -74,10 +74,10 @@ def train(
         recipe=fitted.recipe,
         metrics={"parameters": fitted.parameters},
         input_statistics=input_statistics(data.training.images),
-        marks_unfamiliar=fitted.marks_unfamiliar,
+        marks_unfamiliar=fitted.test_distances is not None,
         probe_tolerance=fitted.probe_tolerance,
     )
-    card = writing.tested(card, data.test, fitted.test_probabilities)
+    card = writing.tested(card, data.test, fitted.test_probabilities, fitted.test_distances)
     card = with_working_form(card, fitted.graph, data.originals)
     writing.write(path, fitted.graph, card, _unseen_or_else_training(data))
     return Run(fitted, card)

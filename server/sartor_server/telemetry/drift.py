@@ -37,6 +37,7 @@ class RecentTraffic:
         self._signals["confidence"] = drift.confidence_drift(card, recent)
         if card.marks_unfamiliar:
             self._signals["unfamiliar"] = drift.unfamiliar_drift(recent)
+            self._signals["distance"] = drift.distance_drift(card, recent)
         if sum(map(len, self._pixels)) >= _LEAST * card.image_bytes:
             images = np.frombuffer(b"".join(self._pixels), np.uint8).reshape(-1, *card.shape)
             self._signals["pixels"] = drift.pixel_drift(card.input_statistics, images)

@@ -6,7 +6,7 @@ import numpy as np
 
 from sartor_core.arrays import Pixels
 from sartor_core.drift import Answers
-from sartor_core.scores import Scores
+from sartor_core.scores import UNFAMILIAR_DISTANCE, Scores
 from sartor_server.telemetry import metrics
 from sartor_server.telemetry.drift import RECENT_RUNS, RecentTraffic
 from sartor_server.telemetry.metrics import Model
@@ -18,13 +18,13 @@ _MOST_UNCOUNTED = 100_000  # probabilities; they are counted while still in the 
 class _Tally:
     def __init__(self, classes: int) -> None:
         self.by_class, self.by_tenth = np.zeros(classes, int), np.zeros(10, int)
-        self.confidence, self.unfamiliar = 0.0, 0
+        self.confidence, self.unfamiliar, self.distance = 0.0, 0, 0.0
 
     def add(self, runs: list[Scores]) -> None:
         if runs[0].distances is not None:
-            self.unfamiliar += sum(
-                int(marks.sum()) for it in runs if (marks := it.unfamiliar) is not None
-            )
+            distances = np.concatenate([it.distances for it in runs if it.distances is not None])
+            self.unfamiliar += int(np.sum(distances > UNFAMILIAR_DISTANCE))
+            self.distance += float(distances.sum())
         if len(runs) > _FEW_RUNS:  # then one search for the labels is quicker than many
             runs = [Scores(np.concatenate([it.probabilities for it in runs]))]
         label_ids, confidences = map(np.concatenate, zip(*(it.best() for it in runs), strict=True))
@@ -65,7 +65,7 @@ class Monitor:
             for tenth, count in enumerate(tally.by_tenth.tolist()):
                 metrics.CONFIDENCE.labels(*version, f"0.{tenth}").inc(count)
             self._recent[model].update(
-                model, Answers(tally.by_class, tally.confidence, tally.unfamiliar)
+                model, Answers(tally.by_class, tally.confidence, tally.unfamiliar, tally.distance)
             )
         metrics.flush_requests()
         metrics.CALLS.set(calls)

@@ -62,7 +62,9 @@ def measure(test: Examples, probabilities: Floats) -> dict[str, float]:
     }
 
 
-def tested(card: Card, test: Examples, probabilities: Floats) -> Card:
+def tested(
+    card: Card, test: Examples, probabilities: Floats, distances: Floats | None = None
+) -> Card:
     """The card, with how the model answered these images."""
     # Sorted, so that the order of the images does not matter.
     marks = np.sort(test.keys().astype("<i8") * MAX_CLASSES + test.labels)
@@ -70,7 +72,7 @@ def tested(card: Card, test: Examples, probabilities: Floats) -> Card:
         card,
         metrics=measure(test, probabilities) | card.metrics,
         test_fingerprint=hashlib.sha256(marks.data).hexdigest(),
-        answer_statistics=answer_statistics(probabilities),
+        answer_statistics=answer_statistics(probabilities, distances),
     )
 
 

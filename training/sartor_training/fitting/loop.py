@@ -34,7 +34,7 @@ class Fitted:
     epochs: list[Epoch]
     seconds: float  # of fitting alone
     model: Model | None = None  # where there is one in torch
-    marks_unfamiliar: bool = False
+    test_distances: Floats | None = None
     probe_tolerance: float = 0.01
 
 

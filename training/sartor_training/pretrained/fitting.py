@@ -43,7 +43,8 @@ def fit(source: Source, recipe: Recipe, data: Splits) -> Fitted:
     W, b = (part / np.float32(validation.temperature) for part in (fitted.W, fitted.b))
     graph, inner = Graph(training.images.shape[1:], len(b)), onnx.load_from_string(extractor.graph)
     X = graph.embedded(inner, IMAGES, graph.shape, one_by_one=False)
-    distances = familiarity.fit(features, training.labels).export(graph, X)
+    familiar = familiarity.fit(features, training.labels)
+    distances = familiar.export(graph, X)
     whole = Candidate(graph.finish(graph.Softmax(graph.Gemm(X, W, b)), distances))
 
     test_features = extractor.features(data.test, "Features of the test images")
@@ -58,7 +59,7 @@ def fit(source: Source, recipe: Recipe, data: Splits) -> Fitted:
         parameters=W.size + b.size,
         epochs=fitted.epochs,
         seconds=time.perf_counter() - started,
-        marks_unfamiliar=True,
+        test_distances=familiar.distances(test_features),
         probe_tolerance=_INT8_PROBE_TOLERANCE if extractor.is_int8 else 0.01,
     )
 
