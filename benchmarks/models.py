@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.processes import SARTOR, WORK
+from sartor_core import files
 
 SHOP = Path(__file__).parents[2] / "shared/data/clothing-shop"
 
@@ -26,7 +27,8 @@ def _train_cnn() -> None:
 
     data = splits.prepare("fashion-mnist", "fashion-mnist")
     recipe = training.recipe_for("cnn", "fast", len(data.training))
-    run = training.train("cnn", recipe, data, WORK / "cnn/model.onnx")
+    run = training.train("cnn", recipe, data)
+    files.write(WORK / "cnn/model.onnx", run.content)
     plain = run.fitted.model.float_graph(run.card.recipe["temperature"]).SerializeToString()
     (WORK / "cnn-float").mkdir(exist_ok=True)
     (WORK / "cnn-float/model.onnx").write_bytes(plain)
@@ -56,7 +58,8 @@ def _train_photo() -> None:
             else extractor.extractors(source, shape)
         )
         with mock.patch.object(fitting, "extractors", return_value=candidates):
-            run = training.train("pretrained", recipe, data, WORK / name / "model.onnx", source)
+            run = training.train("pretrained", recipe, data, source)
+        files.write(WORK / name / "model.onnx", run.content)
         print(f"{name}: {run.card.metrics}")
 
 

@@ -3,10 +3,12 @@
 from sartor_client.aio import AsyncClient
 from sartor_client.client import Client
 from sartor_client.connection import Tls
+from sartor_client.local import Model, load
 from sartor_client.results import Listing, ModelInfo, ModelRef, Prediction, Predictions
 from sartor_client.statistics import Statistics
 from sartor_core.errors import (
     BadInput,
+    BadModel,
     BlankImage,
     DeadlineExceeded,
     ModelChanged,
@@ -22,10 +24,12 @@ from sartor_core.errors import (
 __all__ = [
     "AsyncClient",
     "BadInput",
+    "BadModel",
     "BlankImage",
     "Client",
     "DeadlineExceeded",
     "Listing",
+    "Model",
     "ModelChanged",
     "ModelInfo",
     "ModelNotFound",
@@ -40,4 +44,5 @@ __all__ = [
     "TooLarge",
     "Unauthenticated",
     "Unavailable",
+    "load",
 ]

@@ -59,8 +59,8 @@ class Tls:
 class Link:
     """One connection to one address."""
 
-    def __init__(self, channel: grpc.Channel) -> None:
-        self.channel = channel
+    def __init__(self, address: str, channel: grpc.Channel) -> None:
+        self.address, self.channel = address, channel
         self.failed_at = -_SHUN
         self.classify: grpc.UnaryUnaryMultiCallable[bytes, bytes]
         self.classify = channel.unary_unary(f"{SERVICE}/Classify")
@@ -106,15 +106,16 @@ class Connection:
                 self.has_answered = True
                 return response
 
-    def call_each(self, method: str, request: bytes, timeout: float) -> list[bytes]:
-        """The answers of all the addresses that give one."""
-        links = self.links(time.monotonic() + timeout)
-        senders: list[grpc.UnaryUnaryMultiCallable[bytes, bytes]]
-        senders = [link.channel.unary_unary(method) for link in links]
-        calls = [send.future(request, timeout, self.metadata) for send in senders]
-        return [call.result() for call in calls if not call.exception()] or [
-            self.call(method, request, timeout)
-        ]
+    def call_each(self, method: str, request: bytes, timeout: float) -> dict[str, bytes | None]:
+        """The answer of each address, or None where it gave none. At least one has."""
+        links = {link.address: link for link in self.links(time.monotonic() + timeout)}
+        senders: dict[str, grpc.UnaryUnaryMultiCallable[bytes, bytes]]
+        senders = {at: link.channel.unary_unary(method) for at, link in links.items()}
+        calls = {at: send.future(request, timeout, self.metadata) for at, send in senders.items()}
+        answers = {at: None if call.exception() else call.result() for at, call in calls.items()}
+        if any(answer is not None for answer in answers.values()):
+            return answers
+        return {self.target: self.call(method, request, timeout)}
 
     def next_link(self, deadline: float) -> Link:
         links, now = self.links(deadline), time.monotonic()
@@ -185,5 +186,5 @@ class Connection:
     def _open(self, name: str, address: str) -> Link:
         options = [*_OPTIONS, ("grpc.default_authority", name)]  # the name that TLS verifies
         if self._credentials:
-            return Link(grpc.secure_channel(address, self._credentials, options))
-        return Link(grpc.insecure_channel(address, options))
+            return Link(address, grpc.secure_channel(address, self._credentials, options))
+        return Link(address, grpc.insecure_channel(address, options))

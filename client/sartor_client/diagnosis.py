@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sartor_client.client import Client
+from sartor_client.classifier import Classifier
 from sartor_client.results import ModelInfo
 from sartor_core.arrays import Pixels
 from sartor_core.card import Card
@@ -26,7 +26,9 @@ _REPAIRS: dict[str, Callable[[Pixels], Pixels]] = {
 }
 
 
-def diagnose(client: Client, model: ModelInfo, examples: Examples, outcomes: Outcomes) -> list[str]:
+def diagnose(
+    client: Classifier, model: ModelInfo, examples: Examples, outcomes: Outcomes
+) -> list[str]:
     expected = model.card.metrics.get("test_accuracy", 0)
     low, high = wilson_interval(outcomes.correct, len(outcomes))
     finding = f"The accuracy is far below the card's {expected:.1%}."

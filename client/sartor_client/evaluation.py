@@ -1,25 +1,22 @@
-"""Measures a served model on labelled images, over the wire."""
+"""How well a model did on labelled images."""
 
-import time
-from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sartor_client.client import Client
-from sartor_client.diagnosis import diagnose
+from sartor_client import tables
 from sartor_client.results import ModelInfo
-from sartor_core.arrays import Flags, Images, Pixels
+from sartor_core.arrays import Flags
 from sartor_core.datasets import Examples
-from sartor_core.datasets.matching import examples_for
-from sartor_core.errors import BadInput, BadModel, ModelChanged
-from sartor_core.metrics import Outcomes
-from sartor_core.terminal import progress, say
+from sartor_core.metrics import Outcomes, wilson_interval
+from sartor_core.text import printable
 
-_PHOTOS = 6  # decoded at a time
+if TYPE_CHECKING:
+    import pandas
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     model: ModelInfo
     examples: Examples
@@ -28,52 +25,89 @@ class Evaluation:
     unfamiliar: Flags
     latencies: list[float]  # of each batch
     resent: int
-    notes: list[str]
+    notes: list[str]  # on how the images were chosen, and what may be wrong with them
 
+    @property
+    def total(self) -> int:
+        return len(self.outcomes)
 
-def evaluate(client: Client, name: str, version: int, data: str | None, batch: int) -> Evaluation:
-    """Every image is answered once, by one model. Anything less raises an error."""
-    model = client.models(loaded_only=not version).find(name, version)
-    try:
-        return _evaluate(client, model, data, batch)
-    except ModelChanged:
-        say("The model was replaced during the run. Starting again.")
-        return _evaluate(
-            client, client.models(loaded_only=not version).find(name, version), data, batch
+    @property
+    def correct(self) -> int:
+        return self.outcomes.correct
+
+    @property
+    def accuracy(self) -> float:
+        return self.outcomes.accuracy
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, as `sartor evaluate --json` prints them."""
+        outcomes, (model, card) = self.outcomes, self.model
+        scores = outcomes.by_class()
+        percentiles = np.percentile(self.latencies, [50, 90, 99]) * 1000
+        return {
+            "model": model.name,
+            "version": model.version,
+            "digest": model.digest,
+            "data": self.examples.source,
+            "total": len(outcomes),
+            "correct": outcomes.correct,
+            "accuracy": outcomes.accuracy,
+            "accuracy_interval": wilson_interval(outcomes.correct, len(outcomes)),
+            "top_k_accuracy": {str(k): outcomes.top_k_accuracy(k) for k in (1, 2, 3, 5)},
+            "log_loss": outcomes.log_loss(),
+            "calibration_error": outcomes.calibration_error(),
+            "thresholds": [it._asdict() for it in outcomes.thresholds()],
+            "unfamiliar": int(self.unfamiliar.sum()),
+            "classes": [
+                {"label": label}
+                | {name: values[at].item() for name, values in scores._asdict().items()}
+                for at, label in enumerate(card.labels)
+            ],
+            "confusion": outcomes.confusion().tolist(),
+            "images_per_second": len(outcomes) / self.seconds,
+            "batch_latency_ms": dict(zip(["p50", "p90", "p99"], percentiles.tolist(), strict=True)),
+            "resent_batches": self.resent,
+            "notes": self.notes,
+        }
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each image. A file that was skipped has a row too, with its error."""
+        frame = tables.data_frame(self.columns(), {"correct": "boolean", "unfamiliar": "boolean"})
+        skipped = self.examples.unreadable
+        frame = frame.reindex(range(len(frame) + len(skipped)))
+        frame["error"] = [None] * self.total + list(skipped.values())
+        if skipped:
+            frame.loc[self.total :, "image"] = list(skipped)
+        return frame.astype(dict.fromkeys(["true", "predicted", "error"], "string"))
+
+    def columns(self) -> dict[str, Any]:
+        outcomes, files = self.outcomes, self.examples.files
+        labels = np.array(self.model.card.labels, object)
+        return {
+            "image": np.arange(self.total) if files is None else files,
+            "true": labels[outcomes.truth],
+            "predicted": labels[outcomes.predicted],
+            "confidence": outcomes.confidence,
+            "correct": outcomes.right,
+            "unfamiliar": self.unfamiliar,
+        }
+
+    def _summary(self) -> str:
+        low, high = wilson_interval(self.correct, self.total)
+        return (
+            f"{self.model.ref} on {self.examples.source}: {self.accuracy:.2%} of {self.total:,} "
+            f"right, 95% interval {low:.2%} to {high:.2%}"
         )
 
+    def __repr__(self) -> str:
+        return "\n".join(
+            map(printable, [f"<Evaluation of {self._summary()}>", *self.notes[: tables.ROWS_SHOWN]])
+        )
 
-def default_data(model: ModelInfo) -> str:
-    if not (model.card.data and model.card.data.built_in):
-        raise BadInput(f"{model.ref.name} does not come from a built-in data set; give --data")
-    return model.card.data.name
-
-
-def _evaluate(client: Client, model: ModelInfo, data: str | None, batch: int) -> Evaluation:
-    examples, notes = examples_for(model.card, data or default_data(model))
-    outcomes = Outcomes.awaiting(examples.labels, len(model.card.labels))
-    latencies, done, resent, started = [], 0, client.resent, time.perf_counter()
-    unfamiliar = np.zeros(len(examples), bool)
-    with progress(f"Evaluating {model.ref}", len(examples)) as show:
-        for answers in client.stream(
-            _in_parts(examples.images),
-            batch_size=batch,
-            model=model.ref.name,
-            digest=model.ref.digest,
-        ):
-            outcomes.record(done, answers.probabilities)
-            unfamiliar[done : done + len(answers)] = answers.unfamiliar
-            latencies.append(answers.seconds)
-            show(done := done + len(answers))
-    seconds = time.perf_counter() - started
-    if not np.isfinite(outcomes.confidence).all():
-        raise BadModel(f"{model.ref} answers NaN for some of these images")
-    notes += diagnose(client, model, examples, outcomes)
-    resent = client.resent - resent
-    return Evaluation(model, examples, outcomes, seconds, unfamiliar, latencies, resent, notes)
-
-
-def _in_parts(images: Images) -> Iterable[Pixels]:
-    if isinstance(images, np.ndarray):
-        return [images]
-    return (np.asarray(images[at : at + _PHOTOS]) for at in range(0, len(images), _PHOTOS))
+    def _repr_html_(self) -> str:
+        """The classes, with the weakest first."""
+        scores = self.outcomes.by_class()
+        order = np.lexsort((scores.recall, scores.support == 0))[: tables.ROWS_SHOWN]
+        columns = {"class": np.array(self.model.card.labels, object)} | scores._asdict()
+        caption = " ".join([f"{self._summary()}.", *self.notes[: tables.ROWS_SHOWN]])
+        return tables.html(caption, {name: it[order] for name, it in columns.items()})

@@ -106,22 +106,46 @@ def batches(images: "Images | Image", size: int = BATCH_SIZE) -> Iterator[Batch]
         yield from _slices(as_batch(array), size)
         return
     many: Any = [images] if is_single(images) else images
-    if isinstance(many, list | tuple):
-        if not many:
-            raise BadInput("the batch is empty")
-    else:
+    if not isinstance(many, list | tuple):
         many = map(_captured, many)
+    run = None
     for shape, run in groupby(many, shape_of):
         if shape is None:
             yield from _file_batches(run, min(size, FILES_PER_BATCH))
         else:
             while group := list(map(as_image, islice(run, min(size, _most_in_batch(shape))))):
                 yield from _slices(np.array(group), size)
+    if run is None:
+        raise BadInput("the batch is empty")
+
+
+def streamed(source: "Iterable[Images | Image]", size: int) -> Iterator[Batch]:
+    """The batches of each of a source's items in turn."""
+    items: Iterable[Any] = [source] if is_array(source) or is_single(source) else source
+    for item in items:
+        yield from batches(item, size)
 
 
 def is_single(images: object) -> bool:
     is_file = isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read")
     return is_file or not isinstance(images, Iterable)
+
+
+def noting_paths(images: Any, paths: list[str | None]) -> Any:
+    """The same images. Once they have been read, `paths` has each one's path or None."""
+    if is_array(images) and np.asarray(images).dtype.kind not in "UO":
+        return images
+    many = [images] if is_single(images) else images
+
+    def noted(image: Any) -> Any:
+        paths.append(os.fspath(image) if isinstance(image, str | os.PathLike) else None)
+        return image
+
+    return (
+        list(map(noted, many))
+        if isinstance(many, list | tuple) or is_array(many)
+        else map(noted, many)
+    )
 
 
 def repeatable(images: Any) -> Any:

@@ -1,9 +1,11 @@
-"""Lets concurrent single-image calls share a message. No call ever waits for company."""
+"""Lets concurrent single-image calls share a message. This adds no delay."""
 
+import asyncio
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,7 +15,8 @@ from sartor_client.messages import Ask, Request
 from sartor_client.results import Prediction, Predictions
 from sartor_core.errors import SartorError
 
-Outcome = Prediction | SartorError
+Outcome = Prediction | Exception
+Signal = TypeVar("Signal")  # the event on which a group's callers wait
 
 _SENDERS = 16
 
@@ -60,8 +63,17 @@ def _call(connection: Connection, request: Request, timeout: float) -> tuple[byt
     return connection.call("Classify", payload, timeout), time.monotonic() - started
 
 
+class Group(Generic[Signal]):
+    """Calls that will share a message."""
+
+    def __init__(self, kind: Kind, signal: Signal) -> None:
+        self.kind, self.signal = kind, signal
+        self.images: list[Any] = []
+        self.outcomes: list[Outcome] = []  # once they have come
+
+
 class Merger:
-    """For threads. A lone caller sends for itself; the others join the next message to leave."""
+    """A call joins the group of its kind that has not left yet, or else starts one."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -72,27 +84,65 @@ class Merger:
         """Also in a forked child, which has none of the parent's threads."""
         self._alone = threading.Lock()
         self._lock = threading.Lock()
-        self._waiting: dict[Kind, tuple[list[Any], Future[list[Outcome]]]] = {}
-        self.senders = ThreadPoolExecutor(_SENDERS, "sartor")
+        self._waiting: dict[Kind, Group[Any]] = {}
+        self._senders = ThreadPoolExecutor(_SENDERS, "sartor")
 
-    def classify(self, kind: Kind, image: Any) -> Outcome:
+    def classify(self, kind: Kind, image: Any) -> Prediction:
+        """For threads. A lone caller sends for itself, which saves two changes of thread."""
         if self._alone.acquire(blocking=False):
             try:
-                return send_together(self._connection, kind, [image])[0]
+                return _raised(send_together(self._connection, kind, [image])[0])
             finally:
                 self._alone.release()
-        with self._lock:
-            if kind not in self._waiting:
-                self._waiting[kind] = [], self.senders.submit(self._send_waiting, kind)
-            images, outcomes = self._waiting[kind]
-            position = len(images)
-            images.append(image)
-        try:
-            return outcomes.result(kind.ask.timeout)[position]
-        except TimeoutError:
-            raise self._connection.timed_out() from None
+        group, position = self._join(kind, image, self._group_for_threads)
+        group.signal.wait(kind.ask.timeout)
+        return self._outcome(group, position)
 
-    def _send_waiting(self, kind: Kind) -> list[Outcome]:
+    async def classify_async(self, kind: Kind, image: Any) -> Prediction:
+        """Calls made in the same turn of the event loop share a message."""
+        group, position = self._join(kind, image, self._group_for_tasks)
+        await group.signal.wait()
+        return self._outcome(group, position)
+
+    def _join(
+        self, kind: Kind, image: Any, start: Callable[[Kind], Group[Signal]]
+    ) -> tuple[Group[Signal], int]:
         with self._lock:
-            images, _ = self._waiting.pop(kind)
-        return send_together(self._connection, kind, images)
+            if not (group := self._waiting.get(kind)):
+                group = self._waiting[kind] = start(kind)
+            group.images.append(image)
+            return group, len(group.images) - 1
+
+    def _group_for_threads(self, kind: Kind) -> Group[threading.Event]:
+        group = Group(kind, threading.Event())
+        self._senders.submit(self._send, group).add_done_callback(lambda _: group.signal.set())
+        return group
+
+    def _group_for_tasks(self, kind: Kind) -> Group[asyncio.Event]:
+        group, loop = Group(kind, asyncio.Event()), asyncio.get_running_loop()
+
+        def leave() -> None:
+            timer = loop.call_later(kind.ask.timeout, group.signal.set)
+            sending = loop.run_in_executor(self._senders, self._send, group)
+            sending.add_done_callback(lambda _: timer.cancel())
+            sending.add_done_callback(lambda _: group.signal.set())
+
+        loop.call_soon(leave)
+        return group
+
+    def _send(self, group: Group[Any]) -> None:
+        with self._lock:
+            del self._waiting[group.kind]
+        try:
+            group.outcomes = send_together(self._connection, group.kind, group.images)
+        except Exception as error:
+            group.outcomes = [error] * len(group.images)
+
+    def _outcome(self, group: Group[Any], position: int) -> Prediction:
+        return _raised(group.outcomes[position] if group.outcomes else self._connection.timed_out())
+
+
+def _raised(outcome: Outcome) -> Prediction:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

@@ -1,15 +1,19 @@
 """What the SDK returns: arrays for a million images, and a view into them for one."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from sartor_client import tables
 from sartor_core.arrays import Flags, Floats, Integers, Pixels
 from sartor_core.card import Card
 from sartor_core.errors import BadInput, BadModel, ModelNotFound, Unavailable
-from sartor_core.text import quoted
+from sartor_core.text import counted, quoted
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class ModelRef(NamedTuple):
@@ -67,7 +71,7 @@ class Listing(NamedTuple):
         raise ModelNotFound(f"{problem}; the server has {served}")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Predictions:
     """One model's answers for a batch. Indexing an image that failed raises its error."""
 
@@ -75,11 +79,12 @@ class Predictions:
     classes: list[str]
     label_ids: Integers  # [N]; -1 where the image failed
     confidences: Floats  # [N]
-    probabilities: Floats = field(repr=False)  # [N, C]
+    probabilities: Floats  # [N, C]
     unfamiliar: Flags  # [N]; far from the training images. Only `pretrained` models can tell.
-    pictures: Pixels | None = field(repr=False)  # what the model saw, if that was asked for
+    pictures: Pixels | None  # what the model saw, if that was asked for
     errors: dict[int, BadInput]  # by position
     seconds: float  # from sending to the answer; for joined batches, the longest
+    paths: Sequence[str | None] = ()  # from `classify_batch`, if any image was given by its path
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -116,6 +121,48 @@ class Predictions:
             )
             pictures = None if self.pictures is None else self.pictures[rows]
             yield type(self)(self.model, self.classes, *arrays, pictures, {}, self.seconds)
+
+    def with_paths(self, paths: Sequence[str | None]) -> Self:
+        return replace(self, paths=paths) if any(paths) else self
+
+    def to_pandas(self, probabilities: bool = False) -> "pandas.DataFrame":
+        """A row for each image, also for one that failed. It can have a column for each class."""
+        columns = self._columns(len(self))
+        if probabilities:
+            shares = np.where(self.label_ids[:, np.newaxis] < 0, np.nan, self.probabilities)
+            columns |= {f"p({name})": it for name, it in zip(self.classes, shares.T, strict=True)}
+        texts = dict.fromkeys(["path", "label", "error"], "string")
+        return tables.data_frame(columns, texts | {"label_id": "Int32"})
+
+    def _columns(self, count: int) -> dict[str, Any]:
+        label_ids = self.label_ids[:count]
+        errors = np.full(len(label_ids), None)
+        for at, error in self.errors.items():
+            errors[at : at + 1] = str(error)
+        return ({"path": self.paths[:count]} if self.paths else {}) | {
+            "label": np.array([*self.classes, None], object)[label_ids],
+            "label_id": np.array([*range(len(self.classes)), None], object)[label_ids],
+            "confidence": np.where(label_ids < 0, np.nan, self.confidences[:count]),
+            "unfamiliar": self.unfamiliar[:count],
+            "error": errors,
+        }
+
+    def _summary(self) -> str:
+        failed = f", {len(self.errors):,} failed" if self.errors else ""
+        unfamiliar = f", {count:,} unfamiliar" if (count := self.unfamiliar.sum()) else ""
+        return f"{counted(len(self), 'image')} by {self.model}{failed}{unfamiliar}"
+
+    def __repr__(self) -> str:
+        counts = np.bincount(self.label_ids[self.label_ids >= 0], minlength=1)
+        commonest = [at for at in np.argsort(-counts, kind="stable")[:4] if counts[at]]
+        listed = [f"{counts[at]:,} {self.classes[at]!r}" for at in commonest[:3]] + ["…"] * len(
+            commonest[3:]
+        )
+        return f"<Predictions for {self._summary()}{': ' if listed else ''}{', '.join(listed)}>"
+
+    def _repr_html_(self) -> str:
+        shown = f"; the first {tables.ROWS_SHOWN}" if len(self) > tables.ROWS_SHOWN else ""
+        return tables.html(self._summary() + shown, self._columns(tables.ROWS_SHOWN))
 
     @property
     def labels(self) -> list[str | None]:
@@ -175,6 +222,17 @@ class Prediction:
 
     def top(self, count: int) -> list[tuple[str, float]]:
         return sorted(self.probabilities.items(), key=lambda entry: -entry[1])[:count]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each class, the likeliest first."""
+        return tables.data_frame(self._columns(len(self._batch.classes)), {"label": "string"})
+
+    def _columns(self, count: int) -> dict[str, Any]:
+        return dict(zip(["label", "probability"], zip(*self.top(count), strict=True), strict=True))
+
+    def _repr_html_(self) -> str:
+        mark = "Unfamiliar. Best guess: " if self.unfamiliar else ""
+        return tables.html(f"{mark}{self.label}, by {self.model}", self._columns(5))
 
     def __repr__(self) -> str:
         mark = ", unfamiliar=True" if self.unfamiliar else ""

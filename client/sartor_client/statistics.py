@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 from sartor.v1 import classifier_pb2 as pb
@@ -33,13 +33,39 @@ class Statistics:
 _COUNTS = [it.name for it in fields(Statistics) if it.type is int]
 
 
-def summed(replies: Iterable[bytes]) -> dict[tuple[str, int], Statistics]:
+class AllStatistics(dict[tuple[str, int], Statistics]):
+    """By name and version."""
+
+    warnings: list[str]  # of replicas that did not answer, or that serve something else
+
+
+def summed(replies: Mapping[str, bytes | None]) -> AllStatistics:
+    answers = {
+        at: pb.ListModelsResponse.FromString(it) for at, it in replies.items() if it is not None
+    }
     # Several addresses can lead to one server.
-    by_server = {it.server_id: it for it in map(pb.ListModelsResponse.FromString, replies)}
+    replicas = dict({it.server_id: (at, it) for at, it in answers.items()}.values())
     parts = defaultdict[tuple[str, int], list[pb.Statistics]](list)
-    for entry in (entry for response in by_server.values() for entry in response.models):
+    for entry in (entry for response in replicas.values() for entry in response.models):
         parts[entry.model.name, entry.model.version].append(entry.statistics)
-    return {version: _sum(each) for version, each in parts.items()}
+    result = AllStatistics({version: _sum(each) for version, each in parts.items()})
+    # localhost has this address too, though a server listens on 127.0.0.1 alone by default.
+    silent = (at for at in replies if at not in answers and "[::1]" not in at)
+    result.warnings = [f"{at} did not answer, so its counts are missing." for at in silent]
+    serving = {at: _serving(response) for at, response in replicas.items()}
+    if len(set(serving.values())) > 1:
+        result.warnings += [f"The replicas disagree: {at} has {it}." for at, it in serving.items()]
+    return result
+
+
+def _serving(response: pb.ListModelsResponse) -> str:
+    in_use = (it for it in response.models if it.role in ("live", "canary", "shadow"))
+    parts = (
+        f"{it.model.name} version {it.model.version} ({it.role}, {it.traffic:g}%, "
+        f"{it.model.digest:.12})"
+        for it in in_use
+    )
+    return ", ".join(sorted(parts)) or "no model"
 
 
 def _sum(parts: list[pb.Statistics]) -> Statistics:

@@ -1,49 +1,15 @@
-"""An evaluation's figures: as JSON, as a terminal summary and as a row for each image."""
+"""An evaluation's figures: as a terminal summary, and as a row for each image."""
 
 import csv
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sartor_client.evaluation import Evaluation
 from sartor_core.files import replacing
-from sartor_core.metrics import wilson_interval
 from sartor_core.terminal import table
 from sartor_core.text import cell, printable, shortened
 
 _CLASSES_ON_SCREEN = 10
-
-
-def figures(evaluation: Evaluation) -> dict[str, Any]:
-    outcomes, (model, card) = evaluation.outcomes, evaluation.model
-    scores = outcomes.by_class()
-    percentiles = np.percentile(evaluation.latencies, [50, 90, 99]) * 1000
-    return {
-        "model": model.name,
-        "version": model.version,
-        "digest": model.digest,
-        "data": evaluation.examples.source,
-        "total": len(outcomes),
-        "correct": outcomes.correct,
-        "accuracy": outcomes.accuracy,
-        "accuracy_interval": wilson_interval(outcomes.correct, len(outcomes)),
-        "top_k_accuracy": {str(k): outcomes.top_k_accuracy(k) for k in (1, 2, 3, 5)},
-        "log_loss": outcomes.log_loss(),
-        "calibration_error": outcomes.calibration_error(),
-        "thresholds": [it._asdict() for it in outcomes.thresholds()],
-        "unfamiliar": int(evaluation.unfamiliar.sum()),
-        "classes": [
-            {"label": label}
-            | {name: values[at].item() for name, values in scores._asdict().items()}
-            for at, label in enumerate(card.labels)
-        ],
-        "confusion": outcomes.confusion().tolist(),
-        "images_per_second": len(outcomes) / evaluation.seconds,
-        "batch_latency_ms": dict(zip(["p50", "p90", "p99"], percentiles.tolist(), strict=True)),
-        "resent_batches": evaluation.resent,
-        "notes": evaluation.notes,
-    }
 
 
 def text(result: dict[str, Any]) -> str:
@@ -92,24 +58,18 @@ def marked(mark: str, label: str) -> str:
 
 
 def _percentages(entry: dict[str, Any]) -> list[str]:
+    if not entry["support"]:  # it has no test images
+        return ["–"] * 3
     return [f"{100 * entry[name]:.1f}" for name in ("precision", "recall", "f1")]
 
 
 def write_predictions(path: Path, evaluation: Evaluation) -> None:
-    outcomes, files = evaluation.outcomes, evaluation.examples.files
-    labels = [cell(label) for label in evaluation.model.card.labels]
-    columns = zip(outcomes.truth, outcomes.predicted, outcomes.confidence, strict=True)
+    columns = evaluation.columns()
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["image", "true", "predicted", "confidence", "correct", "unfamiliar"])
+        writer.writerow(columns)
+        shown = {label: cell(label) for label in evaluation.model.card.labels}
         writer.writerows(
-            [
-                at if files is None else cell(files[at]),
-                labels[true],
-                labels[predicted],
-                f"{confidence:.6f}",
-                int(true == predicted),
-                int(evaluation.unfamiliar[at]),
-            ]
-            for at, (true, predicted, confidence) in enumerate(columns)
+            [cell(str(image)), shown[true], shown[predicted], f"{confidence:.6f}", *map(int, marks)]
+            for image, true, predicted, confidence, *marks in zip(*columns.values(), strict=True)
         )

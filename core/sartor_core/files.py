@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,17 @@ def read_at_most(path: Path, limit: int) -> bytes:
     return content
 
 
+def read_names(text: str) -> tuple[list[str], list[Path]]:
+    """Names separated by commas, or one to a line in a file. Also gives any file that it read."""
+    if "," in text or not Path(text).is_file():
+        return [name.strip() for name in text.split(",")], []
+    try:
+        lines = Path(text).read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{text} is not UTF-8 text") from error
+    return [line.strip() for line in lines if line.strip()], [Path(text)]
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a hidden path to write, which takes the place of `path` only if all goes well."""
@@ -49,6 +61,11 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
+def write(path: Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
 def cache_folder() -> Path:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     return Path(os.environ.get("SARTOR_CACHE") or caches / "sartor")
@@ -68,16 +85,48 @@ def is_stream(path: Path) -> bool:
 
 def visible(folder: Path) -> list[Path]:
     """A folder's entries in order, without hidden files and what file managers leave behind."""
-    names = sorted(entry.name for entry in folder.iterdir())
-    return [folder / name for name in names if name[0] != "." and name.lower() not in _SYSTEM_FILES]
+    return [folder / name for name in sorted(it.name for it in _visible_entries(folder))]
 
 
 def files_under(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
     """The visible files at any depth. Links are followed unless they lead back up."""
     if (real := folder.resolve()) in ancestors:
         return
-    for entry in visible(folder):
-        if entry.is_dir():
-            yield from files_under(entry, (*ancestors, real))
-        elif entry.is_file() or not entry.exists():  # a broken link is reported, a pipe skipped
-            yield entry
+    names, unusual = [], set()
+    for entry in _visible_entries(folder):
+        names.append(entry.name)
+        if not entry.is_file(follow_symlinks=False):
+            unusual.add(entry.name)
+    names.sort()
+    for name in names:
+        path = folder / name
+        if name not in unusual:
+            yield path
+        elif path.is_dir():
+            yield from files_under(path, (*ancestors, real))
+        elif path.is_file() or not path.exists():  # a broken link is reported, a pipe skipped
+            yield path
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """Keep out other processes that lock this file or folder. Without `wait`, finding one there
+    raises BlockingIOError. On Windows it does nothing."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _visible_entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        yield from (
+            it for it in entries if it.name[0] != "." and it.name.lower() not in _SYSTEM_FILES
+        )

@@ -1,11 +1,14 @@
 """What a model's input looks like: its size, its channels, and how files become such pixels."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
 
 from sartor_core.arrays import Pixels
+from sartor_core.errors import BadInput
+from sartor_core.text import dimensions
 
 Shape = tuple[int, ...]  # of one image: (H, W) in grey, and (H, W, 3) in RGB
 LARGEST_SMALL_SIDE = 64  # larger images count as photos
@@ -102,3 +105,21 @@ def is_photo(shape: Shape) -> bool:
 
 def described(shape: Shape) -> str:
     return f"{shape[0]}×{shape[1]}{' colour' if channels_in(shape) > 1 else ''}"
+
+
+def mismatch(model: str, own: Shape, batch: tuple[int, ...], size: int) -> BadInput:
+    """Why `size` bytes that are said to have the shape `batch` do not suit the model."""
+    count, shape = batch[0], batch[1:]
+    if shape != own:
+        hint = "; send a photo as a file, and it is scaled" if is_photo(own) else ""
+        given = dimensions(shape[:2] if shape[2:] == own[2:] else shape)
+        return BadInput(f"{model} takes images of {described(own)} pixels, not {given}{hint}")
+    expected, hint = count * math.prod(own), ""
+    if size in (4 * expected, 8 * expected):
+        hint = "; send one uint8 for each pixel"
+    elif size in (3 * expected, expected / 3):
+        hint = f"; {model} takes {'RGB' if channels_in(own) > 1 else 'grey'} images"
+    return BadInput(
+        f"a count of {count} images of {described(own)} needs {expected} bytes, "
+        f"but {size} came{hint}"
+    )

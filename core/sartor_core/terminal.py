@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from sartor_core import outputs
+from sartor_core.files import read_names
 from sartor_core.text import printable
 
 IN_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -47,17 +48,11 @@ json_flag = click.option(
 
 
 def names(context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
-    """Parse a list of names: separated by commas, or one to a line in a file."""
     if text is None:
         return None
-    if "," in text or not Path(text).is_file():
-        return [name.strip() for name in text.split(",")]
-    context.meta.setdefault(_OTHER_INPUTS, []).append(Path(text))
-    try:
-        lines = Path(text).read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise click.BadParameter(f"{text} is not UTF-8 text") from error
-    return [line.strip() for line in lines if line.strip()]
+    found, files = read_names(text)
+    context.meta.setdefault(_OTHER_INPUTS, []).extend(files)
+    return found
 
 
 def check_outputs(paths: Mapping[str, Path | None], more_inputs: Iterable[Path] = ()) -> None:

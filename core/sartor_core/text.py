@@ -3,9 +3,9 @@
 
 def printable(text: object) -> str:
     """For terminals and logs: control characters become visible escapes."""
-    return "".join(
-        character if character.isprintable() else ascii(character)[1:-1] for character in str(text)
-    )
+    if (text := str(text)).isprintable():
+        return text
+    return "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
 
 
 def cell(text: str) -> str:
@@ -27,3 +27,11 @@ def quoted(text: object, limit: int = 80) -> str:
 
 def dimensions(shape: tuple[int, ...]) -> str:
     return "×".join(map(str, shape))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(names: list[str], limit: int) -> str:
+    return shortened(("; " if any("," in name for name in names) else ", ").join(names), limit)

@@ -11,7 +11,15 @@ import click
 
 from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput
-from sartor_core.terminal import DATA_HELP, IN_FILE, SHARE, check_outputs, json_flag, print_json
+from sartor_core.terminal import (
+    DATA_HELP,
+    IN_FILE,
+    SHARE,
+    check_outputs,
+    json_flag,
+    print_json,
+    say,
+)
 from sartor_core.token import read_token
 from sartor_server.process import logs
 from sartor_server.process.ports import with_free_ports
@@ -209,3 +217,4 @@ def rollback(folder: Path, name: str | None, as_json: bool) -> None:
         print_json({"model": model, "version": version, "rolled_back": undone.version})
     else:
         click.echo(f"Rolled back {model} version {undone.version}. Version {version} is live.")
+        say("`sartor models` shows whether the servers have followed.")

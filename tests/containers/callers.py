@@ -38,13 +38,15 @@ def stock(target, policy):
 def keep_alive():
     """`http.client` retries nothing, and does not notice that an idle connection has closed."""
     connection = http.client.HTTPConnection("sartor", 8000, timeout=10)
-    tensor = {"name": "images", "datatype": "UINT8", "shape": [1, 28, 28], "data": IMAGE.tolist()}
+    tensor = {"name": "images", "datatype": "UINT8", "shape": [1, 28, 28], "data": [IMAGE.tolist()]}
     path, body = "/v2/models/fashion-mnist/infer", json.dumps({"inputs": [tensor]})
 
     def call():
         try:
             connection.request("POST", path, body, {"Authorization": AUTHORIZATION})
-            return json.load(connection.getresponse())["model_version"]
+            answer = json.load(connection.getresponse())
+            assert "model_version" in answer, answer
+            return answer["model_version"]
         except Exception:
             connection.close()
             raise

@@ -5,6 +5,7 @@ import http.client
 import json
 import queue
 import shutil
+import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from sartor_client import AsyncClient, BadInput
 from sartor_core import model_file
 from sartor_core.runtime import Session
 from sartor_server.models.policy import share_test_data
-from tests.harness import card_of, pixels_request, png, sartor, sartor_json, wait_for
+from tests.harness import SARTOR, card_of, pixels_request, png, sartor, sartor_json, wait_for
 
 
 @pytest.fixture
@@ -290,3 +291,30 @@ def test_steps_that_make_no_sense_say_why_and_change_nothing(folder, models, pub
 def test_a_files_end_says_what_the_whole_does(models):
     for file in models.glob("*.onnx"):
         assert model_file.peek(file) == model_file.unseal(file.read_bytes())
+
+
+def test_of_two_publishers_at_once_only_one_starts_a_trial(folder, models):
+    command = [*SARTOR, "publish", models / "softmax.onnx", folder, "--name=shop", "--traffic=5"]
+    publishers = [subprocess.Popen(command) for _ in range(4)]
+    assert sorted(it.wait() for it in publishers) == [0, 2, 2, 2]
+    assert len(list(folder.glob("shop/*/model.onnx"))) == 2
+
+
+def test_another_file_under_the_same_number_starts_from_zero(serve, folder, models, fashion):
+    with serve(folder).client() as client:
+        client.feedback(first := client.classify(fashion.images[0]), "Bag")
+        assert client.statistics()["shop", 1].live_accuracy == 0
+        shutil.copy(models / "template.onnx", folder / "shop/1/model.onnx")
+        wait_for(lambda: client.models().find().ref.digest != first.model.digest)
+        client.feedback(answer := client.classify(fashion.images[0]), answer.label)
+        counted = client.statistics()["shop", 1]
+    assert (counted.requests, counted.feedback, counted.live_accuracy) == (1, 1, 1)
+
+
+def test_models_names_a_replica_that_differs_or_is_gone(serve, folder, publish, tmp_path):
+    behind = serve(shutil.copytree(folder, tmp_path / "copy"))
+    publish()
+    both = ["models", "--target", f"{serve(folder).target},{behind.target}"]
+    assert f"disagree: {behind.target} has shop version 1 (live" in sartor(*both).stderr
+    behind.stop()
+    assert sartor(*both).stderr == f"{behind.target} did not answer, so its counts are missing.\n"

@@ -91,7 +91,7 @@ def test_any_size_trains_and_exports_without_mirroring(size: tuple[int, int]) ->
 
 def test_the_glyphs_are_learned_through_the_whole_run(tmp_path: Path) -> None:
     recipe = training.recipe_for("cnn", "fast", 10, epochs=60, device="cpu")
-    run = training.train("cnn", recipe, splits.prepare("glyphs", "glyphs"), tmp_path / "cnn.onnx")
+    run = training.train("cnn", recipe, splits.prepare("glyphs", "glyphs"))
     assert run.card.metrics["test_accuracy"] == 1
 
 

@@ -65,7 +65,7 @@ def test_colliding_templates_split_their_confidence_and_strangers_get_little(tmp
 def test_the_integer_graph_follows_the_float_model_and_is_calibrated(fashion, tmp_path):
     data = splits.prepare("fashion-mnist", "fashion-mnist")
     recipe = training.recipe_for("softmax", "fast", len(data.training))
-    run = training.train("softmax", recipe, data, tmp_path / "model.onnx")
+    run = training.train("softmax", recipe, data)
     logits = loop.logits_of(run.fitted.model, fashion.images) / run.card.recipe["temperature"]
     floats, session = logits.softmax(dim=1).numpy(), Session(run.fitted.graph)
     served = session.run(fashion.images)

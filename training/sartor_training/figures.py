@@ -30,7 +30,7 @@ matplotlib.rcParams["text.parse_math"] = False  # a class may be called "$5"
 _COLUMNS = 10
 
 
-def check_path(path: Path, flag: str, data: str, is_default: bool) -> None:
+def check_path(path: Path, flag: str, data: datasets.Data, is_default: bool) -> None:
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise BadInput(f"cannot draw {path}: name it .png, .svg or .pdf")
     if is_default and path.exists() and not is_our_picture(path):

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,20 +13,29 @@ from sartor_core.datasets.matching import keyed_for
 from sartor_core.errors import BadInput, SartorError
 from sartor_core.files import read_at_most
 from sartor_core.limits import MAX_MODEL_BYTES
+from sartor_training.flags import Flags
+from sartor_training.pretrained import backbones
 
-_USUAL = (None, "fast", "pixels", "one-hot", "subject")
+_USUAL = ("fast", "pixels", "one-hot", "subject")
 
 
-def default_path(
-    data: str, model: str, choices: list[str], side: int | None, settings: dict[str, Any]
-) -> Path:
+def default_path(data: str, model: str, flags: Flags, classes: list[str]) -> Path:
     """An experiment gets its own name, so that it does not replace a model being served."""
-    variations = [settings["features"], settings["target"], *choices]
-    parts = [data, model, *(it for it in variations if it not in _USUAL)]
-    if side:
+    backbone = flags.get("backbone", backbones.DEFAULT)
+    variations = [
+        flags.get("features"),
+        flags.get("target"),
+        None if backbone == backbones.DEFAULT else Path(backbone).resolve().name,
+        {True: "colour", False: "grey", None: None}[flags.get("colour")],
+        flags.get("recipe"),
+        flags.get("framing"),
+        *classes,
+    ]
+    parts = [data, model, *(it for it in variations if it and it not in _USUAL)]
+    if side := flags.get("resize"):
         parts.append(f"{side}x{side}")
-    if settings["width"] not in (None, 1):
-        parts.append(f"width{settings['width']:g}")
+    if flags.get("width", 1) != 1:
+        parts.append(f"width{flags['width']:g}")
     return Path("models", re.sub(r"[^\w.-]+", "_", "-".join(parts)).lstrip(".") + ".onnx")
 
 

@@ -53,7 +53,7 @@ class Division:
     notes: list[str]
 
 
-def divide(data: str, choices: Choices) -> Division:
+def divide(data: datasets.Data, choices: Choices) -> Division:
     """Training and test images, with none in both."""
     first = datasets.load(data, "train", photo_form=photo_form(choices), colour=choices.colour)
     if first.form and choices.transposed:
@@ -98,7 +98,7 @@ def photo_form(choices: Choices) -> ImageForm:
     )
 
 
-def prepare(data: str, name: str, choices: Choices | None = None) -> Splits:
+def prepare(data: datasets.Data, name: str, choices: Choices | None = None) -> Splits:
     choices = choices or Choices()
     whole = divide(data, choices)
     classes, numbers = classes_of(data, whole.training, whole.test, choices.labels)
@@ -140,7 +140,7 @@ def prepare(data: str, name: str, choices: Choices | None = None) -> Splits:
 
 
 def classes_of(
-    data: str, training: Examples, test: Examples, names: list[str] | None
+    data: datasets.Data, training: Examples, test: Examples, names: list[str] | None
 ) -> tuple[list[str], list[int] | None]:
     """The classes in order, and the data's number for each where that needs recording."""
     in_training, in_test = matching.numbers_in(training), matching.numbers_in(test)
@@ -173,6 +173,13 @@ def _remarks(form: ImageForm, classes: list[str], training: Examples, test: Exam
         counts = np.bincount(part.labels, minlength=len(classes))
         if missing := [name for name, count in zip(classes, counts, strict=True) if not count]:
             notes.append(f"These classes have {lack}: {quoted(missing, 300)}")
+    learned, tested = (np.bincount(it.labels, minlength=len(classes)) for it in (training, test))
+    if starved := [
+        name for name, a, b in zip(classes, learned, tested, strict=True) if 0 < a < min(b, 10)
+    ]:
+        notes.append(
+            f"These classes have more test than training images; add some: {quoted(starved, 300)}"
+        )
     return notes
 
 

@@ -1,10 +1,9 @@
-"""One training run: fit, calibrate, export, measure, write."""
+"""One training run: fit, calibrate, export and measure."""
 
 import time
 from collections import deque
 from dataclasses import asdict
 from importlib import import_module
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +29,6 @@ from sartor_training.pretrained import fitting as pretrained
 from sartor_training.pretrained import head
 from sartor_training.splits import Splits
 
-_TORCH_THREADS = torch.get_num_threads()
 _MOST_EPOCH_LINES = 40
 _MOST_LISTED_IMAGES = 20
 
@@ -38,6 +36,7 @@ _MOST_LISTED_IMAGES = 20
 class Run(NamedTuple):
     fitted: Fitted
     card: Card
+    content: bytes  # of the model file
 
 
 def model_class(kind: str) -> type[Model]:
@@ -56,12 +55,14 @@ def recipe_for(kind: str, name: str, images: int, **chosen: Any) -> Recipe:
     return Recipe(**asdict(recipe) | {key: it for key, it in chosen.items() if it is not None})
 
 
-def train(
-    kind: str, recipe: Recipe, data: Splits, path: Path, backbone: Source | None = None
-) -> Run:
+def train(kind: str, recipe: Recipe, data: Splits, backbone: Source | None = None) -> Run:
     threaded = not backbone and model_class(kind).threaded
-    torch.set_num_threads(min(usable_cpus(), _TORCH_THREADS) if threaded else 1)
-    fitted = pretrained.fit(backbone, recipe, data) if backbone else _fit(kind, recipe, data)
+    usual = torch.get_num_threads()
+    torch.set_num_threads(min(usable_cpus(), usual) if threaded else 1)
+    try:
+        fitted = pretrained.fit(backbone, recipe, data) if backbone else _fit(kind, recipe, data)
+    finally:
+        torch.set_num_threads(usual)
     shape = data.training.images.shape[1:]
     card = Card(
         model=kind,
@@ -79,8 +80,7 @@ def train(
     )
     card = writing.tested(card, data.test, fitted.test_probabilities, fitted.test_distances)
     card = with_working_form(card, fitted.graph, data.originals)
-    writing.write(path, fitted.graph, card, _unseen_or_else_training(data))
-    return Run(fitted, card)
+    return Run(fitted, card, writing.sealed(fitted.graph, card, _unseen_or_else_training(data)))
 
 
 def _fit(kind: str, recipe: Recipe, data: Splits) -> Fitted:

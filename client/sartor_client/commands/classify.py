@@ -1,29 +1,43 @@
-import csv
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from functools import cache
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import click
 
-from sartor_client.commands import options, pictures
+from sartor_client.batch import names, output, pictures, rows, running
+from sartor_client.batch.names import STANDARD_INPUT
+from sartor_client.classifier import Classifier, Options
+from sartor_client.commands import options
 from sartor_client.inputs import FILES_PER_BATCH
-from sartor_client.results import Predictions
+from sartor_client.results import ModelRef, Predictions
 from sartor_core.errors import BadInput, ModelChanged, ModelNotFound
-from sartor_core.files import files_under, is_named_as_image
+from sartor_core.files import is_named_as_image, is_stream
 from sartor_core.limits import MAX_FILE_BYTES
-from sartor_core.terminal import SHARE, NamedOption, json_flag, print_json, say
-from sartor_core.text import cell, printable, shortened
+from sartor_core.terminal import (
+    OUT_FILE,
+    SHARE,
+    NamedOption,
+    check_outputs,
+    json_flag,
+    progress,
+    say,
+)
+from sartor_core.text import counted
 
-Row = dict[str, Any]
-
-_LABEL_WIDTH = 24
+_JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 
 
 @click.command()
 @click.argument("paths", nargs=-1, metavar="PATH...")
+@click.option(
+    "--files-from",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+    help="A file with a path on each line, or - for standard input.",
+)
 @options.connection
 @options.model
 @options.version
@@ -36,132 +50,119 @@ _LABEL_WIDTH = 24
     type=click.Path(file_okay=False, path_type=Path),
     help="Save what the model saw in this folder.",
 )
+@click.option("--out", type=OUT_FILE, help="Write the rows to this .csv or .jsonl file.")
+@click.option("--resume", is_flag=True, help="Skip the files that --out already has rows for.")
 @click.option("--csv", "as_csv", cls=NamedOption, is_flag=True, help="Print CSV.")
 @json_flag
 def classify(
     connect: options.Connect,
     paths: tuple[str, ...],
+    files_from: str | None,
     model: str,
     version: int,
     top: int,
     min_confidence: float,
     pictures_folder: Path | None,
+    out: Path | None,
+    resume: bool,
     as_csv: bool,
     as_json: bool,
 ) -> None:
     """Label image files, the images in folders, or standard input (-)."""
-    if as_csv and as_json:
-        raise click.UsageError("choose --csv or --json, not both")
-    if not paths and sys.stdin.isatty():
-        raise click.UsageError("name some image files or folders")
-    paths = paths or ("-",)
+    if not (paths or files_from):
+        if sys.stdin.isatty():
+            raise click.UsageError("name some image files or folders")
+        paths = (STANDARD_INPUT,)
+    _check_usage(paths, files_from, out, resume, as_csv and as_json)
+    if out and not (as_csv or as_json):
+        as_csv, as_json = _format_of(out)
+    given: Iterable[str] = chain(paths, names.listed_in(files_from) if files_from else [])
     if pictures_folder:
-        pictures.check(pictures_folder, map(Path, paths))
-    piped = sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if "-" in paths else b""
-    sent: deque[str] = deque()
+        given = list(given)
+        pictures.check(pictures_folder, map(Path, given))
+    files = names.expanded(given, pictures_folder)
+    if out:
+        others = [*paths, *([files_from] if files_from else [])]
+        check_outputs({"--out": out}, [*options.model_files(model), *map(Path, others)])
 
-    def batches() -> Iterator[list[str | bytes]]:
-        names = _expand(paths, pictures_folder)
-        while batch := list(islice(names, FILES_PER_BATCH)):
-            sent.extend(batch)
-            yield [piped if name == "-" else name for name in batch]
+    classifier, name = options.open_model(connect, model)
+    with classifier, ExitStack() as stack:
+        ref, card = classifier.models(loaded_only=not version).find(name, version)
+        wanted = rows.Wanted(min(top, len(card.labels)), min_confidence)
+        form: rows.Format = rows.Table(card.labels)
+        if as_csv or as_json or out:
+            form = stored = rows.Csv(wanted.top) if as_csv else rows.JsonLines()
+        write: Callable[[str], None] = _print
+        earlier = count = failed = 0
+        if out:
+            file = stack.enter_context(output.opened(out, stored, resume))
+            file.plan(files)
+            file.resume(ref, wanted)
+            files, write, earlier, failed = file.names(), file.write, file.done, file.failed
+        else:
+            write(form.header)
+        show = stack.enter_context(progress("Classifying", file.count() if out else 0))
 
-    count = failed = 0
-    with connect(None) as client:
-        served, card = client.models(loaded_only=not version).find(model, version)
-        top = min(top, len(card.labels))
-        show = print_json if as_json else _csv(top) if as_csv else _table(card.labels)
-        origin = {"model": served.name, "version": served.version, "digest": served.digest}
-        stream = client.stream(
-            batches(),
-            model=served.name,
-            version=served.version,
-            digest=served.digest,
-            pictures=bool(pictures_folder),
+        for batch, answers in _answered(classifier, ref, files, bool(pictures_folder)):
+            if pictures_folder:
+                pictures.save_all(pictures_folder, earlier + count + 1, batch, answers)
+            write(form.text(wanted.rows(batch, answers)))
+            count, failed = count + len(batch), failed + len(answers.errors)
+            show(count)
+    if not earlier + count:
+        raise BadInput(f"there are no image files in {', '.join(paths) or files_from}")
+    if out:
+        say(
+            f"{out} has {counted(earlier + count, 'row')}: {count:,} new, {failed:,} with an error."
         )
-        try:
-            for answers in stream:
-                for at in range(len(answers)):
-                    count, name = count + 1, sent.popleft()
-                    show({"path": name} | _row(answers, at, top, min_confidence) | origin)
-                    if (
-                        pictures_folder
-                        and answers.pictures is not None
-                        and at not in answers.errors
-                    ):
-                        pictures.save(pictures_folder, count, name, answers.pictures[at])
-                failed += len(answers.errors)
-        except (ModelChanged, ModelNotFound) as error:
-            raise ModelChanged(
-                f"{served} was withdrawn after {count:,} files, and the rest were not classified"
-            ) from error
-    if not count:
-        raise BadInput(f"there are no image files in {', '.join(paths)}")
     sys.exit(bool(failed))
 
 
-def _expand(paths: tuple[str, ...], pictures_folder: Path | None) -> Iterator[str]:
-    skipped = 0
-    for path in paths:
-        if path == "-" or not Path(path).is_dir():
-            yield path
-            continue
-        try:
-            for file in pictures.without_pictures(files_under(Path(path)), pictures_folder):
-                if is_named_as_image(file):
-                    yield str(file)
-                else:
-                    skipped += 1
-        except OSError as error:
-            raise BadInput(f"cannot read {error.filename}: {error.strerror}") from error
-    if skipped:
-        say(f"Files skipped because they are not named as images: {skipped}")
+def _check_usage(
+    paths: tuple[str, ...], files_from: str | None, out: Path | None, resume: bool, both: bool
+) -> None:
+    if both:
+        raise click.UsageError("choose --csv or --json, not both")
+    if resume and not out:
+        raise click.UsageError("--resume needs --out")
+    if files_from == STANDARD_INPUT in paths:
+        raise click.UsageError("standard input can hold an image or a list of paths, not both")
+    if out and (is_stream(out) or is_named_as_image(out)):
+        raise click.UsageError(f"--out needs an ordinary .csv or .jsonl file, not {out}")
 
 
-def _row(answers: Predictions, at: int, top: int, min_confidence: float) -> Row:
-    if error := answers.errors.get(at):
-        return {"error": str(error)}
-    answer = answers[at]
-    row: Row = {"label": answer.label, "label_id": answer.label_id, "confidence": answer.confidence}
-    row["unfamiliar"] = answer.unfamiliar
-    if min_confidence:
-        row["uncertain"] = answer.confidence < min_confidence
-        if row["uncertain"]:
-            row |= {"label": None, "label_id": None}
-    if top > 1:
-        row["top"] = [{"label": label, "confidence": share} for label, share in answer.top(top)]
-    return row
+def _format_of(out: Path) -> tuple[bool, bool]:
+    """Whether it is CSV, and whether it is JSON."""
+    if out.suffix.lower() not in (".csv", *_JSON_SUFFIXES):
+        raise click.UsageError("name --out .csv or .jsonl, or else give --csv or --json")
+    return out.suffix.lower() == ".csv", out.suffix.lower() != ".csv"
 
 
-def _table(labels: list[str]) -> Callable[[Row], None]:
-    """The widths come from the model's labels, so that rows can be printed as they arrive."""
-    width = max(len(shortened(label, _LABEL_WIDTH)) for label in [*labels, "uncertain"])
-
-    def column(entry: Row) -> str:
-        label = shortened(entry["label"] or "uncertain", _LABEL_WIDTH)
-        return f"{label:<{width}} {entry['confidence']:>6.1%}"
-
-    def show(row: Row) -> None:
-        if "error" in row:
-            line = f"{'error':<{width + 7}}  {row['path']}: {row['error']}"
-        else:
-            line = "  ".join([*map(column, [row, *row.get("top", [])[1:]]), row["path"]])
-            line += "  (unfamiliar)" if row["unfamiliar"] else ""
-        click.echo(printable(line))
-
-    return show
+def _print(text: str) -> None:
+    click.echo(text, nl=False)
 
 
-def _csv(top: int) -> Callable[[Row], None]:
-    others = [f"{name}_{rank}" for rank in range(2, top + 1) for name in ("label", "confidence")]
-    header = ["path", "label", "label_id", "confidence", *others, "uncertain", "error"]
-    header += ["model", "version", "digest", "unfamiliar"]
-    writer = csv.DictWriter(sys.stdout, header, extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
+def _answered(
+    classifier: Classifier, model: ModelRef, files: Iterator[str], with_pictures: bool
+) -> Iterator[tuple[list[str], Predictions]]:
+    """The files in batches, each with this one model's answers."""
+    sent: deque[str] = deque()
+    piped = cache(lambda: sys.stdin.buffer.read(MAX_FILE_BYTES + 1))
 
-    def show(row: Row) -> None:
-        for rank, entry in enumerate(row.get("top", [])[1:], 2):
-            row |= {f"{name}_{rank}": value for name, value in entry.items()}
-        writer.writerow({key: cell(it) if isinstance(it, str) else it for key, it in row.items()})
+    def batches() -> Iterator[running.Batch]:
+        while batch := list(islice(files, FILES_PER_BATCH)):
+            sent.extend(batch)
+            yield [piped() if name == STANDARD_INPUT else name for name in batch]
 
-    return show
+    pinned = Options(
+        model=model.name, version=model.version, digest=model.digest, pictures=with_pictures
+    )
+    count = 0
+    try:
+        for answers in running.answers_for(classifier, batches(), pinned):
+            yield [sent.popleft() for _ in range(len(answers))], answers
+            count += len(answers)
+    except (ModelChanged, ModelNotFound) as error:
+        raise ModelChanged(
+            f"{model} was withdrawn after {count:,} files, and the rest were not classified"
+        ) from error

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import click
 
-from sartor_client import comparison, evaluation
+from sartor_client import comparison, evaluating
 from sartor_client.commands import options
 from sartor_core.terminal import SHARE, json_flag, print_json, say
 
@@ -20,6 +20,8 @@ class Side(NamedTuple):
 
 
 def _side(_context: click.Context, _argument: click.Parameter, text: str) -> Side:
+    if options.model_files(text):
+        return Side(None, text, 0)
     if not (parts := _SIDE.fullmatch(text)):
         raise click.BadParameter("expected [HOST:PORT/]NAME[@VERSION]")
     return Side(parts["target"], parts["name"], int(parts["version"] or 0))
@@ -46,13 +48,18 @@ def compare(
 ) -> None:
     """Say whether B is better than A on the same images.
 
-    Each is NAME, NAME@VERSION, HOST:PORT or HOST:PORT/NAME@VERSION.
+    Each is FILE.onnx, NAME, NAME@VERSION, HOST:PORT or HOST:PORT/NAME@VERSION.
     """
     runs = []
     for side in (a, b):
-        with connect(side.target) as client:
-            runs.append(evaluation.evaluate(client, side.name, side.version, data, batch_size))
-        data = data or evaluation.default_data(runs[0].model)
+        classifier, name = options.open_model(connect, side.name, side.target)
+        with classifier:
+            runs.append(
+                classifier.evaluate(
+                    data or None, model=name, version=side.version, batch_size=batch_size
+                )
+            )
+        data = data or evaluating.default_data(runs[0].model)
     result = comparison.compare(*runs)
     if as_json:
         print_json(result)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from sartor_client import evaluation, summary
+from sartor_client import summary
 from sartor_client.commands import options
 from sartor_core.terminal import OUT_FILE, SHARE, check_outputs, json_flag, print_json, say
 
@@ -29,11 +29,12 @@ def evaluate(
     predictions: Path | None,
     as_json: bool,
 ) -> None:
-    """Stream a test set to a server and report how well its model does."""
-    check_outputs({"--report": report, "--predictions": predictions})
-    with connect(None) as client:
-        run = evaluation.evaluate(client, model, version, data, batch_size)
-    result = summary.figures(run)
+    """Report how well a served model, or a model file, does on a test set."""
+    check_outputs({"--report": report, "--predictions": predictions}, options.model_files(model))
+    classifier, name = options.open_model(connect, model)
+    with classifier:
+        run = classifier.evaluate(data or None, model=name, version=version, batch_size=batch_size)
+    result = run.to_dict()
     if as_json:
         print_json(result)
     else:

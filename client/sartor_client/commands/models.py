@@ -9,7 +9,7 @@ from sartor_client.results import ModelRef, Standing
 from sartor_client.statistics import Statistics
 from sartor_core.card import Card
 from sartor_core.form import described
-from sartor_core.terminal import json_flag, print_json, table
+from sartor_core.terminal import json_flag, print_json, say, table
 from sartor_core.text import printable
 
 
@@ -31,6 +31,8 @@ def models(connect: options.Connect, as_json: bool) -> None:
         _Version(*model, listing.standings[model.ref], counted.get(model.ref[:2], Statistics()))
         for model in listing.models
     ]
+    for warning in counted.warnings:
+        say(warning)
     if as_json:
         print_json(
             {
@@ -44,72 +46,56 @@ def models(connect: options.Connect, as_json: bool) -> None:
             }
         )
         return
-    header = [
-        "name",
-        "version",
-        "role",
-        "traffic",
-        "kind",
-        "size",
-        "classes",
-        "accuracy",
-        "digest",
-        "",
-    ]
-    click.echo(table(header, [_description(it, listing.default) for it in versions], "<><><<>><<"))
-    if used := [it for it in versions if it.statistics != Statistics()]:
-        header = [
-            "name",
-            "version",
-            "requests",
-            "errors",
-            "p50 ms",
-            "p99 ms",
-            "drift",
-            "shadow agrees",
-            "live accuracy",
-        ]
-        click.echo(f"\nSince the server started:\n{table(header, map(_record, used), '<>>>>>><<')}")
+    click.echo(_table([_description(it, listing.default) for it in versions], "<><><<>><<"))
+    if used := [_record(it) for it in versions if it.statistics != Statistics()]:
+        click.echo(f"\nSince the server started:\n{_table(used, '<>>>>>>>><<')}")
     for name, version, reason in listing.refused:
         click.echo(printable(f"Refused {name} version {version}: {reason}"))
     for name, version, reason in listing.unreadable:
         click.echo(printable(f"Cannot describe {name} version {version}: {reason}"))
 
 
-def _description(it: _Version, default_name: str) -> list[object]:
+def _table(rows: list[dict[str, object]], align: str) -> str:
+    return table(list(rows[0]), [list(it.values()) for it in rows], align) if rows else "No model."
+
+
+def _description(it: _Version, default_name: str) -> dict[str, object]:
     (name, version, digest), card, (role, traffic), _ = it
     accuracy = card.metrics.get("test_accuracy")
-    return [
-        name,
-        version,
-        role,
-        f"{traffic:g}%" if traffic else "",
-        card.model,
-        described(card.shape),
-        len(card.labels),
-        "unverified" if accuracy is None else f"{accuracy:.2%}",
-        digest[:12],
-        "default" if (name, role) == (default_name, "live") else "",
-    ]
+    return {
+        "name": name,
+        "version": version,
+        "role": role,
+        "traffic": f"{traffic:g}%" if traffic else "",
+        "kind": card.model,
+        "size": described(card.shape),
+        "classes": len(card.labels),
+        "accuracy": "unverified" if accuracy is None else f"{accuracy:.2%}",
+        "digest": digest[:12],
+        "": "default" if (name, role) == (default_name, "live") else "",
+    }
 
 
-def _record(version: _Version) -> list[object]:
-    it, accuracy = version.statistics, ""
+def _record(version: _Version) -> dict[str, object]:
+    it, accuracy, agreement = version.statistics, "", ""
     if it.live_accuracy_interval:
         low, high = it.live_accuracy_interval
         accuracy = f"{it.live_accuracy:.1%} ({low:.1%}–{high:.1%}) of {it.feedback:,}"
-    return [
-        *version.ref[:2],
-        f"{it.requests:,}",
-        f"{it.errors:,} ({it.errors / it.requests:.1%})" if it.errors else 0,
-        *(
-            "" if took is None else f"{1000 * took:,.2f}"
-            for took in (it.p50_seconds, it.p99_seconds)
-        ),
-        "" if it.drift is None else f"{it.drift:.1f}",
-        f"{it.shadow_agreement:.1%} of {it.shadow_images:,}" if it.shadow_images else "",
-        accuracy,
-    ]
+    if it.shadow_images:
+        agreement = f"{it.shadow_agreement:.1%} of {it.shadow_images:,}"
+    return {
+        "name": version.ref.name,
+        "version": version.ref.version,
+        "requests": f"{it.requests:,}",
+        "errors": f"{it.errors:,} ({it.errors / it.requests:.1%})" if it.errors else 0,
+        "images": f"{it.images:,}",
+        "bad files": f"{it.failed_images:,}",
+        "p50 ms": "" if it.p50_seconds is None else f"{1000 * it.p50_seconds:,.2f}",
+        "p99 ms": "" if it.p99_seconds is None else f"{1000 * it.p99_seconds:,.2f}",
+        "drift": "" if it.drift is None else f"{it.drift:.1f}",
+        "shadow agrees": agreement,
+        "live accuracy": accuracy,
+    }
 
 
 @click.command()

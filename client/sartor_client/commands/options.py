@@ -7,9 +7,12 @@ from typing import Any
 
 import click
 
-from sartor_client.client import TARGET, Client
+from sartor_client import local
+from sartor_client.classifier import Classifier
+from sartor_client.client import Client
 from sartor_client.connection import Tls
 from sartor_client.inputs import BATCH_SIZE
+from sartor_client.remote import TARGET
 from sartor_core.allocator import keep_freed_memory
 from sartor_core.limits import MAX_IMAGES_PER_REQUEST
 from sartor_core.terminal import DATA_HELP, IN_FILE
@@ -17,7 +20,11 @@ from sartor_core.token import read_token
 
 Connect = Callable[[str | None], Client]  # to the given target, or else to --target
 
-model = click.option("--model", default="", help="[default: the server's default model]")
+model = click.option(
+    "--model",
+    default="",
+    help="A served model, or an .onnx file to run here.  [default: the server's default model]",
+)
 version = click.option(
     "--version", type=click.IntRange(0, 2**63), default=0, help="0 is the live one."
 )
@@ -38,6 +45,16 @@ _CONNECTION = [
     click.option("--tls-cert", type=IN_FILE, help="A client certificate, for mutual TLS."),
     click.option("--tls-key", type=IN_FILE, help="Its key."),
 ]
+
+
+def model_files(model: str) -> list[Path]:
+    """The file that `model` names, if it does."""
+    return [Path(model)] if model.lower().endswith(".onnx") else []
+
+
+def open_model(connect: Connect, model: str, target: str | None = None) -> tuple[Classifier, str]:
+    """What runs this model, and the name to ask it for."""
+    return (local.load(model), "") if model_files(model) else (connect(target), model)
 
 
 def connection(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sartor_core.datasets import fashion_mnist, glyphs, layout, table
 from sartor_core.datasets.examples import Examples, Split
+from sartor_core.datasets.given import Arrays, Data, Given, as_data
 from sartor_core.datasets.layout import Part
 from sartor_core.errors import BadInput
 from sartor_core.form import ImageForm
@@ -16,8 +17,11 @@ from sartor_core.imaging.resize import greyed
 __all__ = [
     "BUILT_IN",
     "PHOTO_FORM",
+    "Data",
     "Examples",
+    "Given",
     "Split",
+    "as_data",
     "files_of",
     "holds_photos",
     "load",
@@ -32,7 +36,7 @@ _EMNIST = re.compile(r"emnist[-_](byclass|bymerge|balanced|letters|digits|mnist)
 
 
 def load(
-    data: str,
+    data: Data,
     split: Split,
     form: ImageForm | None = None,
     photo_form: ImageForm = PHOTO_FORM,
@@ -44,6 +48,8 @@ def load(
     Image files are converted to `form`. Without one, photos get `photo_form`, and small images
     keep their own form: in colour if they have colours, unless `colour` says otherwise.
     """
+    if isinstance(data, Arrays):
+        return replace(_coloured(data.read(split), form, colour), undivided=not data.test)
     if data in BUILT_IN:
         return BUILT_IN[data](split)
     with _reading(data) as path:
@@ -56,9 +62,9 @@ def load(
     return replace(examples, undivided=not found.test, notes=[*found.notes, *examples.notes])
 
 
-def holds_photos(data: str) -> bool:
+def holds_photos(data: Data) -> bool:
     """Whether it is a folder of image files, most of them larger than 64 pixels."""
-    if data in BUILT_IN:
+    if isinstance(data, Arrays) or data in BUILT_IN:
         return False
     with _reading(data) as path:
         if not (isinstance(part := layout.find(path).train, Path) and part.is_dir()):
@@ -68,9 +74,9 @@ def holds_photos(data: str) -> bool:
         return folder.holds_photos(part)
 
 
-def files_of(data: str) -> list[Path]:
+def files_of(data: Data) -> list[Path]:
     """Every file that is part of the data set, whether or not it is read."""
-    if data in BUILT_IN:
+    if isinstance(data, Arrays) or data in BUILT_IN:
         return []
     with _reading(data) as path:
         found = layout.find(path)
@@ -79,9 +85,9 @@ def files_of(data: str) -> list[Path]:
         return files + (layout.part_files(path) if path.is_dir() else [path])
 
 
-def would_join(data: str, file: Path) -> bool:
+def would_join(data: Data, file: Path) -> bool:
     """Whether an image file put there would be read as one of the data set's."""
-    if data in BUILT_IN:
+    if isinstance(data, Arrays) or data in BUILT_IN:
         return False
     with _reading(data) as path:
         found = layout.find(path)
@@ -107,6 +113,12 @@ def _read(
 
         return folder.read(part, form, photo_form, colour)
     examples = table.read(part) if isinstance(part, Path) else part.read()
+    is_emnist = bool(_EMNIST.match(Path(examples.source).name.lower()))
+    return replace(_coloured(examples, form, colour), transposed=is_emnist)
+
+
+def _coloured(examples: Examples, form: ImageForm | None, colour: bool | None) -> Examples:
+    """In colour or in grey, as the form or the user says, or else as the images look."""
     wants_colour = form.channels > 1 if form else colour
     if examples.images.shape[3:] and not wants_colour:
         from sartor_core.imaging.describe import has_colours
@@ -114,7 +126,7 @@ def _read(
         if wants_colour is False or not has_colours(examples.pixels):
             # The keys stay, so that a grey and a colour model hold out the same images.
             examples = replace(examples, images=greyed(examples.pixels), file_keys=examples.keys())
-    return replace(examples, transposed=bool(_EMNIST.match(Path(examples.source).name.lower())))
+    return examples
 
 
 @contextmanager

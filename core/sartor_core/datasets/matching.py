@@ -17,7 +17,7 @@ _MOSTLY_FOUND = 0.9
 _STRAY_SHARE = 0.05  # a few shared images do not make a data set the model's own
 
 
-def examples_for(card: Card, data: str) -> tuple[Examples, list[str]]:
+def examples_for(card: Card, data: datasets.Data) -> tuple[Examples, list[str]]:
     """The images on which to judge a model, and notes on how they were chosen."""
     examples, notes = fitted_to(card, datasets.load(data, "test", card.form))
     return replace(examples, images=card.resized(examples.images)), notes
@@ -121,6 +121,14 @@ def index_of(name: str, classes: list[str], by_number: bool = True) -> int:
         matches = [at for at, known in enumerate(classes) if spell(known) == spell(name) != ""]
         if len(matches) == 1:
             return matches[0]
+    # ImageNet's classes have several names, as in "ram, tup".
+    matches = [
+        at
+        for at, it in enumerate(classes)
+        if "," in it and folded(name) in map(folded, it.split(","))
+    ]
+    if len(matches) == 1 and by_number:
+        return matches[0]
     # Where the classes are themselves named by numbers, a number can only be a name.
     if by_number and name.isdecimal() and not any(map(str.isdecimal, classes)):
         return int(name) if int(name) < len(classes) else -1

@@ -11,10 +11,9 @@ import numpy as np
 
 from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput, DeadlineExceeded, TooLarge, Unauthenticated
-from sartor_core.form import described, is_photo
+from sartor_core.form import mismatch
 from sartor_core.limits import MAX_FILE_BYTES, MAX_FILES_PER_REQUEST, MAX_IMAGES_PER_REQUEST, MIB
 from sartor_core.scores import Scores
-from sartor_core.text import dimensions
 from sartor_core.wire import Buffer
 from sartor_server.engine.admission import SMALL, Admission
 from sartor_server.engine.batching import Batcher
@@ -139,7 +138,7 @@ class Engine:
         if count != 1:
             _check_count(model, count, MAX_IMAGES_PER_REQUEST)
         if shape[1:] != model.card.shape or len(pixels) != count * model.card.image_bytes:
-            raise _mismatch(model, len(pixels), shape)
+            raise mismatch(model.name, model.card.shape, shape, len(pixels))
         if count != 1:
             needed = max(len(pixels), _ANSWER_BYTES * count * len(model.card.labels))
             if needed > call.held - SMALL:  # else the message holds much besides its pixels
@@ -270,25 +269,6 @@ async def _together(coroutines: list[Coroutine[None, None, None]]) -> None:
     finally:
         for task in tasks:
             task.cancel()
-
-
-def _mismatch(model: Model, size: int, shape: tuple[int, ...]) -> BadInput:
-    count, own = shape[0], model.card.shape
-    if shape[1:] != own:
-        hint = "; send a photo as a file, and it is scaled" if is_photo(own) else ""
-        return BadInput(
-            f"{model.name} takes images of {described(own)} pixels, "
-            f"not {dimensions(shape[1:3] if shape[3:] == own[2:] else shape[1:])}{hint}"
-        )
-    expected, hint = count * model.card.image_bytes, ""
-    if size in (4 * expected, 8 * expected):
-        hint = "; send one uint8 for each pixel"
-    elif size in (3 * expected, expected / 3):
-        hint = f"; {model.name} takes {'RGB' if model.card.channels > 1 else 'grey'} images"
-    return BadInput(
-        f"a count of {count} images of {described(own)} needs {expected} bytes, "
-        f"but {size} came{hint}"
-    )
 
 
 def _check_count(model: Model, count: int, limit: int) -> None:

@@ -15,7 +15,7 @@ from sartor_server.models import loading, policy, rollout
 from sartor_server.models.discovery import Slot, Source
 from sartor_server.models.loading import Model
 from sartor_server.settings import Settings
-from sartor_server.telemetry import metrics
+from sartor_server.telemetry import metrics, statistics
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,9 @@ class Loader:
 
     def _load(self, slot: Slot, source: Source, cpus: int, must_match: Card | None) -> Model:
         if source.role == "malformed":
-            raise BadModel(f"its {rollout.FILE_NAME} is malformed")
+            raise BadModel(
+                f"its {rollout.FILE_NAME} is malformed; it should be like {rollout.EXAMPLE}"
+            )
         model = loading.load(slot, read_at_most(source.path, MAX_MODEL_BYTES), cpus)
         earlier = self.alive.get(slot)
         if earlier and (earlier.digest, earlier.origin[1]) == (model.digest, cpus):
@@ -75,5 +77,6 @@ class Loader:
             policy.check_candidate(model, must_match, self._settings.gate)
             log.info("Loaded %s version %d, digest %.12s", *slot, model.digest)
             metrics.RELOADS.labels(slot.name, "loaded").inc()
+            statistics.follow(slot, model.digest)
         model.origin = source.stamp, cpus
         return model

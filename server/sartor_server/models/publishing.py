@@ -1,16 +1,17 @@
 """Adds versions to a served folder, and moves them through a rollout."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from sartor_core import model_file
+from sartor_core import files, model_file
 from sartor_core.card import Card
 from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput, BadModel
-from sartor_core.files import read_at_most, replacing
+from sartor_core.files import read_at_most
 from sartor_core.limits import MAX_MODEL_BYTES
 from sartor_core.terminal import say
 from sartor_core.text import quoted
@@ -36,7 +37,25 @@ def publish(file: Path, folder: Path, name: str, trial: Rollout | None, checks: 
     """Run the checks that the server will run, and only then let the file appear."""
     if not re.fullmatch(r"\w[\w .+-]*", name):
         raise BadInput(f"--name {quoted(name)} must be letters, digits, dots, dashes and spaces")
-    sources = _sources(folder) if folder.exists() else {}
+    try:
+        content = read_at_most(file, MAX_MODEL_BYTES)
+        model = loading.load(Slot(name, 0), content, usable_cpus())
+        policy.check_candidate(model, None, checks.gate)
+        with _exclusive(folder, create=not trial):
+            _check_against_folder(model, folder, trial, checks)
+            place = _claim_next_version(folder, name)
+            if trial:
+                rollout.write(place, trial)
+            files.write(place / discovery.FILE_NAME, content)
+    except BadModel as error:
+        raise type(error)(f"cannot publish {file}: {error}") from error
+    return place / discovery.FILE_NAME
+
+
+def _check_against_folder(
+    model: loading.Model, folder: Path, trial: Rollout | None, checks: Checks
+) -> None:
+    sources, name = _sources(folder), model.name
     live = _live(sources, name)
     if tried := _on_trial(sources, name, live):
         raise BadInput(
@@ -48,48 +67,54 @@ def publish(file: Path, folder: Path, name: str, trial: Rollout | None, checks: 
             f"a {trial.role} needs a live version, and {folder} has none of {quoted(name)}; "
             "give the live model's --name"
         )
-    try:
-        content = read_at_most(file, MAX_MODEL_BYTES)
-        model = loading.load(Slot(name, 0), content, usable_cpus())
-        must_match = live.card if live and (trial or not checks.allow_changes) else None
-        policy.check_candidate(model, must_match, checks.gate)
-        if live and not checks.allow_worse:
-            _compare_cards(model.card, live)
-    except BadModel as error:
-        raise type(error)(f"cannot publish {file}: {error}") from error
-
-    place = _claim_next_version(folder, name)
-    if trial:
-        rollout.write(place, trial)
-    with replacing(place / discovery.FILE_NAME) as draft:
-        draft.write_bytes(content)
-    return place / discovery.FILE_NAME
+    if live and (trial or not checks.allow_changes):
+        policy.check_candidate(model, live.card, None)
+    if live and not checks.allow_worse:
+        _compare_cards(model.card, live)
 
 
 def promote(folder: Path, name: str | None, traffic: float | None) -> Slot:
     """Make the version on trial live, or else a canary with this much traffic."""
-    sources = _sources(folder)
-    name = _named(sources, folder, name)
-    if not (tried := _on_trial(sources, name, _live(sources, name))):
-        raise BadInput(f"{name} has no canary or shadow; publish one with --traffic or --shadow")
-    if not _whole(tried, sources[tried]):
-        raise BadModel(f"{sources[tried].path} is damaged; end its trial with `sartor rollback`")
-    part = Rollout("live") if traffic is None else Rollout("canary", traffic)
-    rollout.write(sources[tried].path.parent, part)
+    with _exclusive(folder):
+        sources = _sources(folder)
+        name = _named(sources, folder, name)
+        if not (tried := _on_trial(sources, name, _live(sources, name))):
+            raise BadInput(
+                f"{name} has no canary or shadow; publish one with --traffic or --shadow"
+            )
+        if not _whole(tried, source := sources[tried]):
+            raise BadModel(f"{source.path} is damaged; end its trial with `sartor rollback`")
+        part = Rollout("live") if traffic is None else Rollout("canary", traffic)
+        rollout.write(source.path.parent, part)
     return tried
 
 
 def roll_back(folder: Path, name: str | None) -> tuple[Slot, Slot]:
     """Take the version on trial out of service, or else the live one. Gives that and the next."""
-    sources = _sources(folder)
-    name = _named(sources, folder, name)
-    live = _live(sources, name)
-    undone = _on_trial(sources, name, live) or (live.slot if live else None)
-    remaining = _live({slot: it for slot, it in sources.items() if slot != undone}, name)
-    if not (undone and remaining):
-        raise BadInput(f"{name} has no earlier version to go back to")
-    rollout.write(sources[undone].path.parent, Rollout("rolled back"))
+    with _exclusive(folder):
+        sources = _sources(folder)
+        name = _named(sources, folder, name)
+        live = _live(sources, name)
+        undone = _on_trial(sources, name, live) or (live.slot if live else None)
+        remaining = _live({slot: it for slot, it in sources.items() if slot != undone}, name)
+        if not (undone and remaining):
+            raise BadInput(f"{name} has no earlier version to go back to")
+        rollout.write(sources[undone].path.parent, Rollout("rolled back"))
     return undone, remaining.slot
+
+
+@contextmanager
+def _exclusive(folder: Path, create: bool = False) -> Iterator[None]:
+    """One command at a time changes a folder, so that two cannot both start a trial."""
+    try:
+        if create:
+            folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            with suppress(OSError):  # NFS cannot lock a folder, and a missing one is reported later
+                stack.enter_context(files.locked(folder))
+            yield
+    except OSError as error:
+        raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
 
 
 def _compare_cards(card: Card, live: _Version) -> None:
@@ -133,13 +158,10 @@ def _whole(slot: Slot, source: Source) -> _Version | None:
 
 def _claim_next_version(folder: Path, name: str) -> Path:
     """Making a folder is atomic, so two publishers never get the same number."""
-    try:
-        flat_file = int((folder / f"{name}.onnx").exists())
-        version = max(discovery.versions_in(folder / name), default=flat_file)
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        while True:
-            with suppress(FileExistsError):
-                (place := folder / name / str(version := version + 1)).mkdir()
-                return place
-    except OSError as error:
-        raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
+    flat_file = int((folder / f"{name}.onnx").exists())
+    version = max(discovery.versions_in(folder / name), default=flat_file)
+    (folder / name).mkdir(exist_ok=True)
+    while True:
+        with suppress(FileExistsError):
+            (place := folder / name / str(version := version + 1)).mkdir()
+            return place

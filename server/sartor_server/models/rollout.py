@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, get_args
 from sartor_core.files import replacing
 
 FILE_NAME = "rollout.json"
+EXAMPLE = '{"role": "canary", "traffic": 5}'
 
 Role = Literal["live", "canary", "shadow", "rolled back"]
 ON_TRIAL = ("canary", "shadow")

@@ -6,15 +6,15 @@ import os
 import shutil
 import signal
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from ctypes import c_long
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from prometheus_client import multiprocess
 
+from sartor_core.cpus import follow_parent
 from sartor_core.errors import SartorError, ServerFault
 from sartor_server.models.handover import Handover
 from sartor_server.process import logs
@@ -139,7 +139,7 @@ def _work(
         beats.value += 1
 
     logs.configure(settings.log_format)
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    follow_parent()
     handover = Handover(Path(shared, "models"), is_replacement)
     try:
         server.run(settings, handover, lambda: report.send(None), beat)
@@ -148,10 +148,3 @@ def _work(
     finally:
         if (parent := multiprocessing.parent_process()) and not parent.is_alive():
             shutil.rmtree(shared, ignore_errors=True)
-
-
-def _follow_parent() -> None:
-    """Stop when the supervisor does, even if it was killed outright."""
-    if parent := multiprocessing.parent_process():
-        wait([parent.sentinel])
-        os.kill(os.getpid(), signal.SIGTERM)

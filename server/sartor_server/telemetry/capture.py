@@ -4,18 +4,17 @@ import hashlib
 import logging
 import os
 import re
-import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from sartor_core.errors import BadInput
-from sartor_core.files import replacing
+from sartor_core.files import locked, replacing
 from sartor_core.limits import MIB
 from sartor_core.scores import Scores
 from sartor_core.wire import Buffer
@@ -91,7 +90,8 @@ class Capture:
     def _written(self, batch: list[tuple[Path, str, bytes]]) -> Iterator[Path]:
         if not batch:
             return
-        with _locked(self._folder):
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with locked(self._folder):  # workers take turns, so that together they keep to the limit
             present = list(_sizes(str(self._folder)))
             names = {name for name, _ in present}  # also of files that were moved to another class
             room = self._max_bytes - sum(size for _, size in present)
@@ -133,20 +133,3 @@ def _sizes(folder: str) -> Iterator[tuple[str, int]]:
                 yield from _sizes(entry.path)
             else:
                 yield entry.name, entry.stat().st_size
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Workers take turns, so that together they keep to the limit."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if sys.platform == "win32":  # which has only one worker
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

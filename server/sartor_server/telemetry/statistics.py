@@ -19,22 +19,45 @@ _COUNTS = {
 }
 
 
-def by_version() -> defaultdict[tuple[str, int], pb.Statistics]:
-    found = defaultdict[tuple[str, int], pb.Statistics](pb.Statistics)
-    latencies = defaultdict[tuple[str, int], Counter[float]](Counter)
+Version = tuple[str, int]
+
+_digests: dict[Version, str] = {}
+_earlier: dict[Version, Counter[str | float]] = {}  # what other files counted under this number
+
+
+def follow(version: Version, digest: str) -> None:
+    """A number can be used again for another file, whose statistics must start from zero."""
+    if _digests.setdefault(version, digest) != digest:
+        _digests[version], _earlier[version] = digest, _totals()[0][version]
+
+
+def by_version() -> dict[Version, pb.Statistics]:
+    totals, drifts = _totals()
+    found = {}
+    for version, counts in totals.items():
+        counts.subtract(_earlier.get(version, {}))
+        found[version] = statistics = pb.Statistics(drift=drifts.get(version))
+        for key, count in counts.items():
+            if isinstance(key, str):
+                setattr(statistics, key, count)
+            else:
+                statistics.latency.add(seconds=key, requests=count)
+    return found
+
+
+def _totals() -> tuple[defaultdict[Version, Counter[str | float]], dict[Version, float]]:
+    """The counts, by field or by a latency bucket's bound, and the drift."""
+    totals, drifts = defaultdict[Version, Counter[str | float]](Counter), {}
     for family in metrics.of_all_workers().collect():
         for name, labels, value, *_ in family.samples:
             if "model" not in labels or not labels.get("version"):
                 continue
-            statistics = found[key := (labels["model"], int(labels["version"]))]
+            counts = totals[version := (labels["model"], int(labels["version"]))]
             if name == "sartor_request_seconds_bucket":
-                latencies[key][float(labels["le"])] += int(value)
+                counts[float(labels["le"])] += int(value)
             elif name == "sartor_input_drift":
-                statistics.drift = value
+                drifts[version] = value
             for field, (metric, left_out) in _COUNTS.items():
                 if name == metric and labels.get("status", labels.get("outcome")) not in left_out:
-                    setattr(statistics, field, getattr(statistics, field) + int(value))
-    for key, buckets in latencies.items():
-        for seconds, requests in sorted(buckets.items()):
-            found[key].latency.add(seconds=seconds, requests=requests)
-    return found
+                    counts[field] += int(value)
+    return totals, drifts

@@ -71,6 +71,7 @@ def examine(data: str, names: list[str] | None, backbone: Source | None) -> Find
     images = LazyImages(lambda at: places[at][0].images[places[at][1]], len(places), form.shape)
     features = np.concatenate([_features(part, backbone) for part in parts])
     in_split = np.repeat(["train", "test"][: len(parts)], list(map(len, parts)))
+    duplicates = _duplicates(images, features, are_photos=first.from_photos)
     say(f"Cross-validating the labels of {len(labels):,} images.")
     return Findings(
         images,
@@ -82,8 +83,8 @@ def examine(data: str, names: list[str] | None, backbone: Source | None) -> Find
         _sides(first) if first.undivided else in_split.tolist(),
         labels,
         classes,
-        _suspects(features, labels, len(classes)),
-        _duplicates(images, features, are_photos=first.from_photos),
+        _suspects(features, labels, len(classes), duplicates),
+        duplicates,
         {file: reason for part in parts for file, reason in part.unreadable.items()},
     )
 
@@ -106,15 +107,21 @@ def _features(examples: Examples, backbone: Source | None) -> Floats:
     return pixels.reshape(len(examples), -1).astype(np.float32)
 
 
-def _suspects(features: Floats, labels: Integers, classes: int) -> list[Suspect]:
-    """Images that get another label from a head that has not seen them."""
-    validation = head.validated(
-        features, labels, classes, head.RECIPE.stretched_for(len(labels), head.LEAST_STEPS)
-    )
-    probabilities = softmax(validation.logits / validation.temperature)
+def _suspects(
+    features: Floats, labels: Integers, classes: int, duplicates: list[list[int]]
+) -> list[Suspect]:
+    """Images that get another label from a head that has seen neither them nor their copies."""
+    original = np.arange(len(labels))
+    for first, *copies in duplicates:
+        original[copies] = first
+    distinct, rows = np.unique(original, return_inverse=True)
+    recipe = head.RECIPE.stretched_for(len(distinct), head.LEAST_STEPS)
+    validation = head.validated(features[distinct], labels[distinct], classes, recipe)
+    logits = validation.logits[rows]
+    probabilities = softmax(logits / validation.temperature)
     suggested, confidences = probabilities.argmax(axis=1), probabilities.max(axis=1)
-    on_label = validation.logits[np.arange(len(labels)), labels]
-    by_doubt = np.argsort(on_label - validation.logits.max(axis=1), kind="stable")
+    on_label = logits[np.arange(len(labels)), labels]
+    by_doubt = np.argsort(on_label - logits.max(axis=1), kind="stable")
     judged = np.bincount(labels)[labels] > 1  # a class's only image has nothing to be known by
     return [
         Suspect(at, int(suggested[at]), float(confidences[at]))

@@ -12,7 +12,7 @@ from sartor_core.terminal import (
     print_json,
 )
 from sartor_training.commands import options
-from sartor_training.commands.options import require_extra
+from sartor_training.extras import require_extra
 from sartor_training.pretrained import backbones
 
 

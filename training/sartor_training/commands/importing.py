@@ -15,7 +15,8 @@ from sartor_core.terminal import (
 )
 from sartor_training import naming
 from sartor_training.commands import options
-from sartor_training.commands.options import POSITIVE, require_extra
+from sartor_training.commands.options import POSITIVE
+from sartor_training.extras import require_extra
 from sartor_training.hub import sources
 
 _HUB = "hf:"

@@ -4,6 +4,7 @@ import click
 import numpy as np
 
 from sartor_core import datasets
+from sartor_core.errors import BadInput
 from sartor_core.form import ImageForm, Scaling
 from sartor_core.terminal import (
     OUT_FILE,
@@ -11,7 +12,7 @@ from sartor_core.terminal import (
     say,
 )
 from sartor_training.commands import options
-from sartor_training.commands.options import require_extra
+from sartor_training.extras import require_extra
 
 _PHOTO_FORM = ImageForm.whole((112, 112, 3), Scaling([112]))
 
@@ -37,6 +38,11 @@ def show(
     examples = datasets.load(data, split, photo_form=_PHOTO_FORM)
     for note in examples.notes:
         say(note)
+    if examples.undivided and split == "test":
+        examples = examples.split_by_content()[1]
+        if not len(examples):
+            raise BadInput(f"{data} has no test split, and too few images to hold any out")
+        say("There is no test split, so these are among those that training holds out.")
     if labels:
         numbers = matching.numbers_for(labels, matching.numbers_in(examples))
         examples = matching.with_classes(examples, labels, numbers)

@@ -1,10 +1,9 @@
-"""Checks a graph against the model that it stands for, and writes the model file."""
+"""Checks a graph against the model that it stands for, and makes the model file."""
 
 import base64
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -17,7 +16,6 @@ from sartor_core.cpus import usable_cpus
 from sartor_core.datasets import Examples
 from sartor_core.drift import answer_statistics
 from sartor_core.errors import BadModel
-from sartor_core.files import replacing
 from sartor_core.form import is_photo
 from sartor_core.limits import MAX_CLASSES
 from sartor_core.metrics import Outcomes
@@ -76,8 +74,8 @@ def tested(
     )
 
 
-def write(path: Path, graph: bytes, card: Card, images: Images) -> None:
-    """Add probes drawn from `images` to the card, seal the file and move it into place."""
+def sealed(graph: bytes, card: Card, images: Images) -> bytes:
+    """The model file, with probes drawn from `images` in its card."""
     session, patterns = (
         Session(graph, usable_cpus() if is_photo(card.shape) else 1),
         _patterns(card, images),
@@ -99,8 +97,7 @@ def write(path: Path, graph: bytes, card: Card, images: Images) -> None:
         raise BadModel(
             f"no server would accept this model: {error}. Nothing was written."
         ) from error
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    return content
 
 
 def _patterns(card: Card, images: Images) -> Pixels:

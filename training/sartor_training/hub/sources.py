@@ -78,8 +78,8 @@ def find(name: str, advice: str, revision: str | None = None) -> Source:
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the OS's
         reason = shortened(str(error).strip().partition("\n")[0], 200)
         raise BadInput(
-            f"cannot get {repository} from the Hugging Face hub ({reason}). Check the name. "
-            f"Without a network, copy its {CONFIG} and {WEIGHTS} from huggingface.co/{repository} "
+            f"cannot get {repository} from the Hugging Face hub ({reason}). "
+            f"If the name is right and there is no network, copy its {CONFIG} and {WEIGHTS} from huggingface.co/{repository} "
             f"to a folder, and {advice}"
         ) from error
 

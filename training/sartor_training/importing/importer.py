@@ -4,13 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sartor_core import files
 from sartor_core.arrays import Floats, Images, Pixels
 from sartor_core.card import Card, Provenance
 from sartor_core.drift import input_statistics
 from sartor_core.errors import BadInput, BadModel
 from sartor_core.form import ImageForm, Placement
 from sartor_core.terminal import say
-from sartor_core.text import quoted, shortened
+from sartor_core.text import listed, quoted
 from sartor_training.export import writing
 from sartor_training.export.file_check import with_working_form
 from sartor_training.importing import layouts, outputs, verifying, wrapping
@@ -72,8 +73,8 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
             say(note)
         if not (choices.fill or choices.framing):
             card = with_working_form(card, graph, trial.test)
-    say(f"Classes: {shortened(', '.join(card.labels), 300)}")
-    writing.write(out, graph, card, sample)
+    say(f"Classes: {listed(card.labels, 300)}")
+    files.write(out, writing.sealed(graph, card, sample))
     return card
 
 

@@ -9,7 +9,7 @@ from sartor_core.arrays import Floats, Images
 from sartor_core.imaging.resize import reshaped
 from sartor_training.pretrained.familiarity import unit_length
 
-_LEAST_SIMILARITY = 0.9  # of features; it only decides whose pixels are compared
+_LEAST_SIMILARITY = 0.6  # of features; it only decides whose pixels are compared
 _THUMBNAIL = (24, 24, 3)
 _MOST_DIFFERENCE = 0.1  # between thumbnails, as a share of their contrast
 _BLOCK = 512

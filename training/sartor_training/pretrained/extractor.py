@@ -77,7 +77,9 @@ def extractors(source: Source, shape: Shape) -> list[Extractor]:
     plain_path, int8_path = folder / "float.onnx", folder / "int8.onnx"
     if plain_path.is_file():
         paths = [path for path in (int8_path, plain_path) if path.is_file()]
-        return [Extractor(path.read_bytes(), path == int8_path) for path in paths]
+        cached = [Extractor(path.read_bytes(), path == int8_path) for path in paths]
+        with suppress(BadModel):  # a damaged one is made again
+            return [it for it in cached if it.session]
     say(f"Preparing {source.name}, which is done once.")
     found = _export(source, shape)
     with suppress(BadInput):  # the cache is not writable

@@ -14,6 +14,7 @@ from sartor_training.fitting.calibration import folds
 from sartor_training.pretrained.head import FOLDS
 
 _FAMILIAR = 0.985  # the share of held-out images that lie within the threshold
+_LEAST_BEYOND = 2.5  # images
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,12 @@ def fit(features: Floats, labels: Integers) -> Familiarity:
     for left_out in folds(labels, FOLDS):
         others = Familiarity.of(features[~left_out], labels[~left_out])
         held_out[left_out] = others.distances(features[left_out])
-    threshold = np.float32(np.quantile(held_out, _FAMILIAR, method="higher"))
+    # A class's only image is far from every other class, which says nothing about new ones.
+    if (has_company := np.bincount(labels)[labels] > 1).any():
+        held_out = held_out[has_company]
+    # Among few images, one odd photo must not set the threshold.
+    beyond = np.clip(_LEAST_BEYOND / len(held_out), 1 - _FAMILIAR, 0.5)
+    threshold = np.float32(np.quantile(held_out, 1 - beyond))
     return replace(whole, whitening=whole.whitening / threshold, centres=whole.centres / threshold)
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from sartor_client.results import Predictions
 from sartor_core import outputs
 from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput
@@ -37,7 +38,14 @@ def without_pictures(files: Iterable[Path], folder: Path | None) -> Iterator[Pat
     return (file for file in files if not (folder and _could_replace(folder, file)))
 
 
-def save(folder: Path, number: int, source: str, picture: Pixels) -> None:
+def save_all(folder: Path, first_number: int, sources: list[str], answers: Predictions) -> None:
+    assert answers.pictures is not None
+    for at, source in enumerate(sources):
+        if at not in answers.errors:
+            _save(folder, first_number + at, source, answers.pictures[at])
+
+
+def _save(folder: Path, number: int, source: str, picture: Pixels) -> None:
     from PIL import Image, PngImagePlugin
 
     metadata = PngImagePlugin.PngInfo()

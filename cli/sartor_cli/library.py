@@ -1,0 +1,19 @@
+"""`sartor.train`, which is here because it needs both training and the client's `Model`."""
+
+from typing import Any, Unpack
+
+from sartor_client.local import Model
+from sartor_core.datasets import Given, as_data
+from sartor_training import job
+from sartor_training.flags import Flags
+
+
+def train(data: Given | Any = "fashion-mnist", y: Any = None, **flags: Unpack[Flags]) -> Model:
+    """Fit a model. No file is written unless you give `out`, or call its `save`.
+
+    `data` is what `--data` takes, or images with their labels in `y`, or (images, labels), or
+    ((train_images, train_labels), (test_images, test_labels)). The keyword arguments are the
+    flags of `sartor train`.
+    """
+    run, path = job.train(as_data(data if y is None else (data, y)), flags, always_write=False)
+    return Model(run.content, path.stem)

@@ -1,0 +1,115 @@
+"""A row for each file, and its three forms: a table, CSV and JSON lines."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sartor_client.results import Predictions
+from sartor_core.text import cell, printable, shortened
+
+Row = dict[str, Any]
+
+_LABEL_WIDTH = 24
+
+
+@dataclass(frozen=True)
+class Wanted:
+    top: int
+    min_confidence: float
+
+    def rows(self, names: Iterable[str], answers: Predictions) -> Iterator[Row]:
+        origin = dict(zip(["model", "version", "digest"], answers.model, strict=True))
+        for at, name in enumerate(names):
+            yield {"path": name} | self._answer(answers, at) | origin
+
+    def _answer(self, answers: Predictions, at: int) -> Row:
+        if error := answers.errors.get(at):
+            return {"error": str(error)}
+        answer = answers[at]
+        row: Row = {
+            "label": answer.label,
+            "label_id": answer.label_id,
+            "confidence": answer.confidence,
+        }
+        row["unfamiliar"] = answer.unfamiliar
+        if self.min_confidence:
+            row |= {
+                "uncertain": answer.confidence < self.min_confidence,
+                "best_guess": answer.label,
+            }
+            if row["uncertain"]:
+                row |= {"label": None, "label_id": None}
+        if self.top > 1:
+            row["top"] = [{"label": it, "confidence": share} for it, share in answer.top(self.top)]
+        return row
+
+
+class Format(Protocol):
+    header: str
+
+    def text(self, rows: Iterable[Row]) -> str: ...
+
+
+class Table:
+    """The widths come from the model's labels, so that rows can be printed as they arrive."""
+
+    header = ""
+
+    def __init__(self, labels: list[str]) -> None:
+        self._width = max(len(shortened(label, _LABEL_WIDTH)) for label in [*labels, "uncertain"])
+
+    def text(self, rows: Iterable[Row]) -> str:
+        return "".join(f"{printable(self._line(row))}\n" for row in rows)
+
+    def _line(self, row: Row) -> str:
+        if "error" in row:
+            return f"{'error':<{self._width + 7}}  {row['path']}: {row['error']}"
+        parts = [*map(self._column, [row, *row.get("top", [])[1:]]), row["path"]]
+        if row.get("uncertain"):
+            parts.append(f"(best guess: {row['best_guess']})")
+        return "  ".join([*parts, "(unfamiliar)"] if row["unfamiliar"] else parts)
+
+    def _column(self, entry: Row) -> str:
+        label = shortened(entry["label"] or "uncertain", _LABEL_WIDTH)
+        return f"{label:<{self._width}} {entry['confidence']:>6.1%}"
+
+
+class JsonLines:
+    header = ""
+    shown = staticmethod(str)  # a path, as a row has it
+
+    def text(self, rows: Iterable[Row]) -> str:
+        return "".join(f"{json.dumps(row, allow_nan=False)}\n" for row in rows)
+
+    def parse(self, line: str) -> Row:
+        return dict(json.loads(line))
+
+
+class Csv:
+    shown = staticmethod(cell)
+
+    def __init__(self, top: int) -> None:
+        others = [f"{it}_{rank}" for rank in range(2, top + 1) for it in ("label", "confidence")]
+        self._columns = ["path", "label", "label_id", "confidence", *others, "uncertain", "error"]
+        self._columns += ["model", "version", "digest", "unfamiliar", "best_guess"]
+        self.header = ",".join(self._columns) + "\n"
+
+    def text(self, rows: Iterable[Row]) -> str:
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        for row in rows:
+            for rank, entry in enumerate(row.get("top", [])[1:], 2):
+                row |= {f"{name}_{rank}": value for name, value in entry.items()}
+            values = map(row.get, self._columns)
+            writer.writerow([cell(it) if isinstance(it, str) else it for it in values])
+        return text.getvalue()
+
+    def parse(self, line: str) -> Row:
+        """Only as far as resuming needs. Cells hold no line breaks, so a line is a row."""
+        cells = zip(self._columns, next(csv.reader([line])), strict=True)
+        row: Row = {name: text for name, text in cells if text}
+        if "uncertain" in row:
+            row["uncertain"] = row["uncertain"] == "True"
+        return row
