@@ -80,7 +80,7 @@ class Local:
         from sartor_core.checks import check_model
 
         self.content = content
-        self.card, digest, session, _ = check_model(content, _cpus())
+        self.card, digest, session, _ = check_model(content, _cpus(), one_caller=True)
         self.ref = ModelRef(name, 1, digest)
         self._sessions = {os.getpid(): session}
 

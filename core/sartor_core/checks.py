@@ -18,18 +18,18 @@ class Checked(NamedTuple):
     card: Card
     digest: str
     session: Session
-    probes: Pixels
+    seconds_per_image: float
 
 
-def check_model(content: bytes, cpus: int = 1) -> Checked:
+def check_model(content: bytes, cpus: int = 1, one_caller: bool = False) -> Checked:
     if len(content) > MAX_MODEL_BYTES:
         raise BadModel(f"it is larger than the limit of {MAX_MODEL_BYTES // MIB} MiB")
     card, digest = model_file.unseal(content)
-    # A photo is worth spreading over the CPUs. For small images a thread a batch scales better.
-    session = Session(content, cpus if is_photo(card.shape) else 1)
+    # A photo is worth spreading over the CPUs. Many callers' small images are not.
+    session = Session(content, cpus if one_caller or is_photo(card.shape) else 1)
     _check_contract(card, session)
     try:
-        return Checked(card, digest, session, _replay_probes(card, session))
+        return Checked(card, digest, session, session.warm_up(_replay_probes(card, session)))
     except BadModel:
         raise
     except Exception as error:  # onnxruntime's exception types share no other base

@@ -1,9 +1,10 @@
 """Reading and writing whole files safely."""
 
+import io
 import os
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +18,7 @@ _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 
 def read_at_most(path: Path, limit: int) -> bytes:
     try:
-        with path.open("rb") as file:
+        with path.open("rb", io.DEFAULT_BUFFER_SIZE) as file:  # a size saves two system calls
             size = os.fstat(file.fileno()).st_size  # zero for a pipe
             content = file.read(size or limit + 1) if size <= limit else b""
     except OSError as error:
@@ -83,9 +84,14 @@ def is_stream(path: Path) -> bool:
         return False
 
 
-def visible(folder: Path) -> list[Path]:
+def visible(folder: Path, wanted: Callable[[os.DirEntry[str]], object] = bool) -> list[Path]:
     """A folder's entries in order, without hidden files and what file managers leave behind."""
-    return [folder / name for name in sorted(it.name for it in _visible_entries(folder))]
+    names = sorted(it.name for it in _visible_entries(folder) if wanted(it))
+    return [folder / name for name in names]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return visible(folder, lambda entry: entry.is_dir())
 
 
 def files_under(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:

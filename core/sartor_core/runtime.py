@@ -1,11 +1,12 @@
 """Runs an ONNX graph. The only module that imports onnxruntime."""
 
 import os
+import timeit
 from typing import Any
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Images
+from sartor_core.arrays import Floats, Images, Pixels
 from sartor_core.errors import BadModel
 from sartor_core.form import is_photo
 from sartor_core.scores import Scores
@@ -17,6 +18,7 @@ import onnxruntime
 
 INPUT, OUTPUT, DISTANCES = "images", "probabilities", "distances"
 _FATAL_ONLY = 4
+_HEAVY = 5e-6  # seconds per image, above which activations crowd the cache
 
 
 class Session:
@@ -38,19 +40,26 @@ class Session:
         self._outputs = [tensor.name for tensor in self._session.get_outputs()]
         shape = tuple(self.signature()[0][2])
         self._one_by_one = all(type(it) is int for it in shape) and is_photo(shape)
+        self._chunk, self._threads = 64, threads
 
     def signature(self) -> list[tuple[str, str, list[Any]]]:
         """The name, type and shape after the batch axis of each input and output."""
         tensors = [*self._session.get_inputs(), *self._session.get_outputs()]
         return [(tensor.name, tensor.type, tensor.shape[1:]) for tensor in tensors]
 
-    def run(self, images: Images, chunk: int = 64) -> Floats:
+    def warm_up(self, samples: Pixels) -> float:
+        """Time the graph, and choose the size of its chunks. Gives the seconds for an image."""
+        images = np.resize(samples, (1 if self._one_by_one else self._chunk, *samples.shape[1:]))
+        seconds = min(timeit.repeat(lambda: self.run(images), number=1, repeat=3)) / len(images)
+        self._chunk = 32 if seconds > _HEAVY else 4096 if self._threads == 1 else 16_384
+        return seconds
+
+    def run(self, images: Images, chunk: int = 0) -> Floats:
         return self.scores(images, chunk).probabilities
 
-    def scores(self, images: Images, chunk: int = 64) -> Scores:
+    def scores(self, images: Images, chunk: int = 0) -> Scores:
         """Classify in chunks, which keeps the working set in cache and the arena small."""
-        if self._one_by_one:
-            chunk = 1
+        chunk = 1 if self._one_by_one else chunk or self._chunk
         if len(images) <= chunk:
             return Scores(*self._session.run(self._outputs, {INPUT: np.asarray(images)}))
         outputs = [

@@ -13,7 +13,7 @@ from sartor_core import datasets
 from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput, BlankImage
 from sartor_core.form import ImageForm
-from sartor_core.imaging.convert import to_pixels
+from sartor_core.imaging.convert import stay_unchanged, to_pixels
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data is absent")
@@ -202,3 +202,12 @@ def test_any_picture_gives_the_form_or_is_blank(
     except BlankImage:
         return
     assert (pixels.shape, pixels.dtype) == (form.size, np.dtype(np.uint8))
+
+
+def test_images_that_are_said_to_stay_unchanged_do(fashion):
+    form, real = describe(fashion.images), fashion.images[:200]
+    shrunk = np.pad(real[:, ::2, ::2], ((0, 0), (0, 14), (0, 14)))
+    images = np.concatenate([real, 255 - real, shrunk, real // 2 + 90])
+    said = stay_unchanged(images, form)
+    assert said.tolist() == [np.array_equal(to_pixels(png(it), form), it) for it in images]
+    assert said.sum() == 200

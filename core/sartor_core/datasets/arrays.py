@@ -65,7 +65,8 @@ Pairs = dict[tuple[str, ...], Pair]  # by the other words in their names, such a
 
 
 def in_folder(folder: Path) -> Pairs:
-    names = ((_FILE_NAME.fullmatch(path.name.lower()), path) for path in visible(folder))
+    paths = visible(folder, lambda entry: _FILE_NAME.fullmatch(entry.name.lower()))
+    names = ((_FILE_NAME.fullmatch(path.name.lower()), path) for path in paths)
     return _paired((name[1], Array(path)) for name, path in names if name and path.is_file())
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,16 +16,17 @@ from sartor_core.cpus import in_parallel
 from sartor_core.datasets.examples import Examples
 from sartor_core.datasets.layout import FORMS
 from sartor_core.errors import BadInput, BlankImage
-from sartor_core.files import files_under, read_at_most, visible
+from sartor_core.files import files_under, read_at_most, subfolders
 from sartor_core.form import LARGEST_SMALL_SIDE, ImageForm, is_photo
-from sartor_core.imaging.convert import WORKING_SIDE, convert, to_pixels
+from sartor_core.imaging.convert import WORKING_SIDE, convert, stay_unchanged, to_pixels
 from sartor_core.imaging.decode import Picture, read_picture, read_small
 from sartor_core.imaging.describe import describe, has_colours
 from sartor_core.imaging.scaling import check_not_blank
-from sartor_core.limits import MAX_FILE_BYTES
+from sartor_core.limits import MAX_FILE_BYTES, MIB
 from sartor_core.terminal import progress
 
 _NOT_IMAGES = ".txt .md .json .xml .csv .html .onnx .xmp .aae .mov .mp4".split()  # noqa: SIM905
+_BLOCK = 256  # images
 _MOST_SKIPPED, _ALWAYS_SKIPPED = 0.1, 5  # a share of the files, and a number that is always allowed
 
 
@@ -38,8 +40,7 @@ class _Reading(NamedTuple):
 def files_by_class(folder: Path) -> dict[str, list[Path]]:
     by_class = {
         entry.name: [file for file in files_under(entry) if file.suffix.lower() not in _NOT_IMAGES]
-        for entry in visible(folder)
-        if entry.is_dir()
+        for entry in subfolders(folder)
     }
     return {name: files for name, files in by_class.items() if files}
 
@@ -95,15 +96,41 @@ def holds_photos(folder: Path) -> bool:
 
 def _read_now(folder: Path, files: list[Path], form: ImageForm) -> _Reading:
     images, keys = np.empty((len(files), *form.shape), np.uint8), np.empty((len(files), 2), "<u4")
-    faults = {}
+    faults: dict[int, str] = {}
     with progress(f"Reading {folder}", len(files)) as show:
-        for at, file in enumerate(files):
-            try:
-                images[at], keys[at] = _convert(read_at_most(file, MAX_FILE_BYTES), form)
-            except BadInput as error:
-                faults[at] = str(error)
-            show(at + 1)
+        # Small files go faster when each step is done for many before the next.
+        for contents in _in_blocks(files, faults):
+            native = {}
+            for at, content in contents.items():
+                try:
+                    picture = read_picture(content, WORKING_SIDE)
+                    if picture.full_size[::-1] == form.shape and not form.scaling:
+                        native[at] = picture
+                    else:
+                        images[at] = _convert(content, picture, form)
+                        keys[at] = _keys(content, picture)
+                except BadInput as error:
+                    faults[at] = str(error)
+            if native:
+                keys[list(native)] = [_keys(contents[at], it) for at, it in native.items()]
+                images[list(native)] = _convert_native(list(native.values()), form)
+            show(max(contents, default=0) + 1)
     return _Reading(images, keys, faults)
+
+
+def _in_blocks(files: list[Path], faults: dict[int, str]) -> Iterator[dict[int, bytes]]:
+    """The files' contents by position. One that cannot be read goes into `faults`."""
+    block, size = {}, 0
+    for at, file in enumerate(files):
+        try:
+            block[at] = read_at_most(file, MAX_FILE_BYTES)
+            size += len(block[at])
+        except BadInput as error:
+            faults[at] = str(error)
+        if len(block) == _BLOCK or size > MIB:
+            yield block
+            block, size = {}, 0
+    yield block
 
 
 def _read_lazily(folder: Path, files: list[Path], form: ImageForm) -> _Reading:
@@ -175,17 +202,26 @@ def _native_form(files: list[Path], colour: bool | None) -> ImageForm | None:
     return None
 
 
-def _convert(content: bytes, form: ImageForm) -> tuple[Pixels, tuple[int, int]]:
-    picture = read_picture(content, WORKING_SIDE)
-    keys = _keys(content, picture)
+def _convert(content: bytes, picture: Picture, form: ImageForm) -> Pixels:
+    if form.scaling and max(picture.full_size) > LARGEST_SMALL_SIDE:
+        return to_pixels(content, form)  # which decodes it to a size of its own
+    return _converted(picture, form)
+
+
+def _convert_native(pictures: list[Picture], form: ImageForm) -> Pixels:
+    images = np.stack([picture.grey for picture in pictures])
+    for at in np.flatnonzero(~stay_unchanged(images, form)):
+        images[at] = _converted(pictures[at], form)
+    return images
+
+
+def _converted(picture: Picture, form: ImageForm) -> Pixels:
     try:
-        # Scaling decodes a large file to a size of its own.
-        again = form.scaling and max(picture.full_size) > LARGEST_SMALL_SIDE
-        return to_pixels(content, form) if again else convert(picture, form), keys
+        return convert(picture, form)
     except BlankImage:
         if picture.grey.shape != form.size:
             raise
-        return np.full(form.shape, picture.grey[0, 0]), keys  # as in any other kind of data set
+        return np.full(form.shape, picture.grey[0, 0])  # as in any other kind of data set
 
 
 def _keys(content: bytes, picture: Picture) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from sartor_core.datasets import arrays, table
 from sartor_core.datasets.arrays import Pair, Pairs
 from sartor_core.datasets.examples import Split
 from sartor_core.errors import BadInput
-from sartor_core.files import visible
+from sartor_core.files import subfolders, visible
 from sartor_core.text import quoted
 
 Part = Pair | Path  # two arrays, a CSV file, or a folder with a folder for each class
@@ -47,7 +47,7 @@ def find(path: Path) -> Layout:
             return _of_pairs(place, pairs)
     if entries := _split_entries(path):
         return _of_entries(entries)
-    if not any(map(Path.is_dir, visible(path))) and (halves := arrays.in_folder(path)):
+    if not subfolders(path) and (halves := arrays.in_folder(path)):
         return Layout(next(iter(halves.values())))  # reading it names the missing half
     return Layout(path)
 
@@ -91,11 +91,9 @@ def _of_pairs(source: Path, pairs: Pairs) -> Layout:
 
 def _split_entries(folder: Path) -> dict[Split, Path]:
     """The entries that are a split: `train/`, or a file such as `fashion-mnist_test.csv`."""
-    folders = [entry for entry in visible(folder) if entry.is_dir()]
+    folders = subfolders(folder)
     # "train" may also be a class, whose folder holds images and no data set of its own.
-    nested = [
-        it for it in folders if any(map(Path.is_dir, visible(it))) or _whole(arrays.in_folder(it))
-    ]
+    nested = [it for it in folders if subfolders(it) or _whole(arrays.in_folder(it))]
     files = part_files(folder)
     if folders and sum(it.suffix.lower() in _PART_FILES for it in visible(folder)) < 2:
         files = []  # a lone train.csv beside class folders only describes them

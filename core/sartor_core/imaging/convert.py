@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sartor_core.arrays import Pixels
+from sartor_core.arrays import Flags, Pixels
 from sartor_core.form import ImageForm
 from sartor_core.imaging import placement, scaling
 from sartor_core.imaging.decode import Picture, read_picture
@@ -40,8 +40,10 @@ def convert(picture: Picture, form: ImageForm) -> Pixels:
     if form.framing == "full":
         pixels = resize(grey[np.newaxis], size)[0]
     else:
-        on_dark = _already_framed(grey, size, form, grey.shape == size and not picture.reduced)
-        if on_dark is None:
+        is_native, is_framed = grey.shape == size and not picture.reduced, False
+        if is_native or form.framing == "in-place" or _is_tight_crop(grey, size, form):
+            [on_dark], [is_framed] = _whole_frames(resize(grey[np.newaxis], size), form)
+        if not is_framed:
             from sartor_core.imaging.subject import frame_subject  # loads OpenCV
 
             on_dark = frame_subject(picture, size, form.fill)
@@ -51,6 +53,18 @@ def convert(picture: Picture, form: ImageForm) -> Pixels:
     return np.ascontiguousarray(pixels.T if form.transposed else pixels, np.uint8)
 
 
+def stay_unchanged(greys: Pixels, form: ImageForm) -> Flags:
+    """Which images of the form's own size `convert` is sure to leave alone. Asking for many at
+    once is far quicker than converting each."""
+    if form.scaling or form.has_own_levels or form.transposed:
+        return np.zeros(len(greys), bool)
+    if form.framing == "full":
+        return np.ones(len(greys), bool)
+    on_dark, is_framed = _whole_frames(greys, form)
+    pixels = on_dark if form.ground == "dark" else 255 - on_dark
+    return np.asarray(is_framed & (pixels == greys).all(axis=(1, 2)))
+
+
 def _has_levels_of(form: ImageForm, grey: Pixels) -> bool:
     """Whether the file was saved with the data set's own values. JPEG overshoots those a little."""
     below, above = form.black - grey.astype(np.int16), grey - np.int16(form.white)
@@ -58,19 +72,15 @@ def _has_levels_of(form: ImageForm, grey: Pixels) -> bool:
     return bool(outside.max() <= contrast / 2 + 8 and np.mean(outside > contrast / 8 + 4) <= 0.02)
 
 
-def _already_framed(
-    grey: Pixels, size: tuple[int, int], form: ImageForm, is_native: bool
-) -> Pixels | None:
-    """The whole frame, light on dark, if the file is framed as the data set's images are."""
-    if not (is_native or form.framing == "in-place" or _is_tight_crop(grey, size, form)):
-        return None
-    small = resize(grey[np.newaxis], size)[0]
-    on_dark: Pixels = 255 - small if _is_on_light(small, form) else small
+def _whole_frames(images: Pixels, form: ImageForm) -> tuple[Pixels, Flags]:
+    """Each image light on dark, and whether it is framed as the data set's images are."""
+    has_ground = _black_or_white(images) > 0
+    on_dark = np.where(_are_on_light(images, has_ground, form)[:, None, None], 255 - images, images)
     if form.framing == "in-place":
-        return on_dark
-    if not _black_or_white(small):
-        return None
-    return on_dark if not form.placement or placement.is_within(form.placement, on_dark) else None
+        return on_dark, np.ones(len(images), bool)
+    if form.placement:
+        return on_dark, has_ground & placement.are_within(form.placement, on_dark)
+    return on_dark, has_ground
 
 
 def _is_tight_crop(grey: Pixels, size: tuple[int, int], form: ImageForm) -> bool:
@@ -79,21 +89,24 @@ def _is_tight_crop(grey: Pixels, size: tuple[int, int], form: ImageForm) -> bool
     return bool(
         form.polarity
         and abs(aspect - 1) <= _SAME_SHAPE
-        and _black_or_white(grey) > 0.4
+        and _black_or_white(grey[np.newaxis]) > 0.4
         and abs(placement.light_ground(grey[np.newaxis])) < _CLEAR_BORDER
     )
 
 
-def _is_on_light(small: Pixels, form: ImageForm) -> bool:
-    [lightness] = placement.light_ground(small[np.newaxis])
-    if form.polarity and abs(lightness) < _CLEAR_BORDER:
-        return placement.is_negative(form.polarity, small)
-    if not _black_or_white(small):  # grey paper
-        return bool(np.median(placement.borders(small[np.newaxis])) > small.mean())
-    return bool(lightness > 0) if lightness else form.ground == "light"
+def _are_on_light(images: Pixels, has_ground: Flags, form: ImageForm) -> Flags:
+    lightness = placement.light_ground(images)
+    on_light = lightness >= 0 if form.ground == "light" else lightness > 0
+    if form.polarity:
+        if (unclear := abs(lightness) < _CLEAR_BORDER).any():
+            on_light[unclear] = placement.are_negatives(form.polarity, images[unclear])
+    elif len(on_grey := images[~has_ground]):
+        paper = np.median(placement.borders(on_grey), axis=1)
+        on_light[~has_ground] = paper > on_grey.mean(axis=(1, 2))
+    return on_light
 
 
-def _black_or_white(grey: Pixels) -> float:
-    """The share of the border that is one or the other."""
-    border = placement.borders(grey[np.newaxis])
-    return float(np.mean(np.minimum(border, 255 - border) <= GROUND_TOLERANCE))
+def _black_or_white(images: Pixels) -> placement.Shares:
+    """The share of each border that is one or the other."""
+    border = placement.borders(images)
+    return np.asarray((np.minimum(border, 255 - border) <= GROUND_TOLERANCE).mean(axis=1))

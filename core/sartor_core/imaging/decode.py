@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -48,9 +49,10 @@ class Picture:
     def reduced(self) -> bool:
         return self.image.size != self.full_size
 
-    @property
+    @cached_property
     def grey(self) -> Pixels:
-        return np.array(self.image.convert("L"))
+        """Read-only."""
+        return np.asarray(self.image if self.image.mode == "L" else self.image.convert("L"))
 
     def with_grey(self, grey: Pixels) -> Self:
         return replace(self, image=Image.fromarray(grey))
@@ -86,16 +88,18 @@ def _decode(image: Image.Image, side: int, of: Side, max_memory: float = math.in
         _match_transparency_depth(image)
         before = image.size
         image.load()  # which turns a TIFF by itself
-        small = _shrink(image, factor)
-        turn = _turn(image)
+        small, turn = _shrink(image, factor), _turn(image)
         is_turned = (image.size != before) != (turn in _QUARTER_TURNS)
-        image.close()
+        if small is not image:
+            image.close()
     upright = small if turn is None else small.transpose(turn)
     flat, cutout, in_colour = _flatten(upright)
     return Picture(flat, cutout, (height, width) if is_turned else (width, height), in_colour)
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
+    if image.format == "PNG" and not image.info:  # asking costs a tenth of a small file's time
+        return None
     try:
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # damaged metadata is no reason to refuse sound pixels
@@ -136,7 +140,8 @@ def _eight_bit(image: Image.Image, white: float | None) -> Image.Image:
     """The image in mode L, LA, RGB or RGBA."""
     if white is None:
         mode = "L" if image.mode in _GREY_MODES else "RGB"
-        return image.convert(mode + "A" if image.has_transparency_data else mode)
+        mode += "A" if image.has_transparency_data else ""
+        return image if (image.format, image.mode) == ("PNG", mode) else image.convert(mode)
     values = np.asarray(image)
     with np.errstate(all="ignore"):
         levels = np.nan_to_num(values.astype(np.float32) * (255 / white))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sartor_core.arrays import Pixels
+from sartor_core.arrays import Flags, Pixels
 from sartor_core.form import Placement
 from sartor_core.imaging.resize import resize
 
@@ -53,10 +53,13 @@ def placement_of(on_dark: Pixels) -> Placement:
     return Placement(*(round(float(bound), 3) for bound in bounds))
 
 
-def is_within(placement: Placement, on_dark: Pixels) -> bool:
-    spans, shifts = spans_and_shifts(on_dark[np.newaxis])
+def are_within(placement: Placement, on_dark: Pixels) -> Flags:
+    """An image without a subject counts as within."""
+    spans, shifts = spans_and_shifts(on_dark)
     sized = (placement.least_span <= spans) & (spans <= placement.most_span)
-    return bool((sized & (shifts <= placement.most_shift)).all())
+    within = np.asarray(on_dark.max(axis=(1, 2)) <= GROUND_TOLERANCE)
+    within[~within] = sized & (shifts <= placement.most_shift)
+    return within
 
 
 def fit_polarity(on_dark: Pixels) -> list[float]:
@@ -66,8 +69,8 @@ def fit_polarity(on_dark: Pixels) -> list[float]:
     return [round(float(weight), 4) for weight in weights]
 
 
-def is_negative(polarity: list[float], image: Pixels) -> bool:
-    return bool(_thumbnails(image[np.newaxis]) @ polarity < 0)
+def are_negatives(polarity: list[float], images: Pixels) -> Flags:
+    return np.asarray(_thumbnails(images) @ polarity < 0)
 
 
 def _thumbnails(images: Pixels) -> Shares:

@@ -79,8 +79,8 @@ def find(name: str, advice: str, revision: str | None = None) -> Source:
         reason = shortened(str(error).strip().partition("\n")[0], 200)
         raise BadInput(
             f"cannot get {repository} from the Hugging Face hub ({reason}). "
-            f"If the name is right and there is no network, copy its {CONFIG} and {WEIGHTS} from huggingface.co/{repository} "
-            f"to a folder, and {advice}"
+            f"If the name is right and there is no network, copy its {CONFIG} and {WEIGHTS} "
+            f"from the hub to a folder, and {advice}"
         ) from error
 
 
