@@ -2,10 +2,10 @@
 
 from sartor_client.aio import AsyncClient
 from sartor_client.client import Client
-from sartor_client.connection import Tls
 from sartor_client.local import Model, load
 from sartor_client.results import Listing, ModelInfo, ModelRef, Prediction, Predictions
 from sartor_client.statistics import Statistics
+from sartor_client.transport.connection import Tls
 from sartor_core.errors import (
     BadInput,
     BadModel,

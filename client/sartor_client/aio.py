@@ -5,15 +5,16 @@ from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from sartor_client import inputs, merging
+from sartor_client import inputs
 from sartor_client.classifier import Classifier, Options, Source
 from sartor_client.inputs import BATCH_SIZE, Image, Images
-from sartor_client.remote import TARGET, Remote, Settings
 from sartor_client.results import Listing, Prediction, Predictions
 from sartor_client.statistics import AllStatistics
+from sartor_client.transport import merging
+from sartor_client.transport.remote import TARGET, Remote, Settings
 
 if TYPE_CHECKING:
-    from sartor_client.evaluation import Evaluation
+    from sartor_client.evaluation.result import Evaluation
     from sartor_core.datasets import Given
 
 _END = object()
@@ -27,7 +28,7 @@ class AsyncClient:
 
     async def classify(self, image: Image, **options: Unpack[Options]) -> Prediction:
         return await self._remote.merger.classify_async(
-            *merging.prepare(image, self._remote.ask(options))
+            *merging.prepare(image, self._remote.call_options(options))
         )
 
     async def classify_batch(self, images: Images, **options: Unpack[Options]) -> Predictions:

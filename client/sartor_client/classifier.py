@@ -8,7 +8,7 @@ from sartor_client.inputs import BATCH_SIZE, Image, Images
 from sartor_client.results import Listing, Prediction, Predictions
 
 if TYPE_CHECKING:
-    from sartor_client.evaluation import Evaluation
+    from sartor_client.evaluation.result import Evaluation
     from sartor_core.datasets import Given
 
 Source = Iterable["Images | Image"]
@@ -75,7 +75,7 @@ class Classifier:
         batch_size: int = BATCH_SIZE,
     ) -> "Evaluation":
         """Measure the model on labelled images: what `--data` takes, or (images, labels)."""
-        from sartor_client.evaluating import evaluate
+        from sartor_client.evaluation.measuring import evaluate
 
         return evaluate(self, model, version, data, batch_size)
 

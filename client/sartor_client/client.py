@@ -3,9 +3,9 @@
 from typing import Unpack
 
 from sartor_client.classifier import Classifier
-from sartor_client.remote import TARGET, Remote, Settings
 from sartor_client.results import Prediction
 from sartor_client.statistics import AllStatistics
+from sartor_client.transport.remote import TARGET, Remote, Settings
 
 
 class Client(Classifier):

@@ -61,6 +61,8 @@ class Card:
     probe_tolerance: float = 0.01
     test_fingerprint: str = ""  # of the images and labels behind `metrics`
     answer_statistics: dict[str, list[float]] = field(default_factory=dict)
+    # For the web page, by label: a PNG file in base64. Only built-in data sets, which are public.
+    samples: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def shape(self) -> Shape:

@@ -11,14 +11,16 @@ from PIL import Image
 from sartor_core.arrays import Pixels
 from sartor_core.files import replacing
 from sartor_core.form import is_photo
-from sartor_core.text import printable
+from sartor_core.text import counted, printable
 
 
 def write(path: Path, template: str, **values: Any) -> None:
-    """`template` is PACKAGE/FILE."""
+    """`template` is PACKAGE/FILE. It extends `base.html`, which is in this package."""
     package, name = template.split("/")
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(package, "."),
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(it, ".") for it in (package, "sartor_core")]
+        ),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -26,6 +28,7 @@ def write(path: Path, template: str, **values: Any) -> None:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     templates.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
+    templates.filters |= {"number": "{:,}".format, "counted": counted}
     page = templates.get_template(name).render(**values)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")

@@ -88,13 +88,21 @@ def table(
 ) -> str:
     """Lay out plain text. `align` has a < or > for each column."""
     lines = [list(header), *([printable(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        gap.join(
-            f"{value:{side}{width}}" for value, side, width in zip(line, align, widths, strict=True)
-        ).rstrip()
-        for line in lines
-    )
+    widths = [max(map(width_of, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(gap.join(map(padded, line, align, widths)).rstrip() for line in lines)
+
+
+def padded(text: str, side: str, width: int) -> str:
+    return f"{text:{side}{max(1, width + len(text) - width_of(text))}}"
+
+
+def width_of(text: str) -> int:
+    """In a terminal's columns, of which a Japanese character takes two."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 @contextmanager

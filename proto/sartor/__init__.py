@@ -33,7 +33,7 @@ if TYPE_CHECKING:
         Unavailable,
         load,
     )
-    from sartor_client.evaluation import Evaluation
+    from sartor_client.evaluation.result import Evaluation
 
 __all__ = [
     "AsyncClient",
@@ -62,7 +62,7 @@ __all__ = [
     "load",
     "train",
 ]
-_HOMES = {"train": "sartor_cli.library", "Evaluation": "sartor_client.evaluation"}
+_HOMES = {"train": "sartor_cli.library", "Evaluation": "sartor_client.evaluation.result"}
 
 if not TYPE_CHECKING:  # or type checkers would accept any name
 

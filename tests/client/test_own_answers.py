@@ -14,7 +14,8 @@ import pytest
 from PIL import Image, ImageSequence
 
 from sartor.v1 import classifier_pb2 as pb
-from sartor_client import AsyncClient, BadInput, messages
+from sartor_client import AsyncClient, BadInput
+from sartor_client.transport import messages
 from sartor_core.errors import BadModel
 from tests.core.forms import write_folder, write_npz
 from tests.harness import SARTOR, card_of, png, sartor, sartor_json, wait_for

@@ -14,6 +14,8 @@ from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput, BlankImage
 from sartor_core.form import ImageForm
 from sartor_core.imaging.convert import stay_unchanged, to_pixels
+from sartor_core.imaging.describe import describe
+from tests.harness import png
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data is absent")

@@ -1,15 +1,16 @@
-"""The docs' blocks that are marked `run` are run, in order, against a real server."""
+"""The docs' blocks that are marked `run` are run in order, from a built wheel, beside a server."""
 
-import os
 import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from PIL import Image
 
+from tests.core.forms import write_folder
 from tests.harness import ROOT, png, wait_for
+from tests.shapes import saved
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python) run\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -19,10 +20,11 @@ RUNNERS = {"sh": ["bash", "-e", "-o", "pipefail", "-c"], "python": [sys.executab
 @pytest.mark.parametrize(
     "page", [it for it in PAGES if BLOCK.search(it.read_text())], ids=lambda it: it.name
 )
-def test_examples(page, serve, folder, fashion):
+def test_examples(page, serve, folder, fashion, installed):
     server = serve(folder)
     (folder.parent / "boot.png").write_bytes(png(fashion.images[0]))
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    write_folder(folder.parent / "photos", fashion[:300])
+    env = dict(installed)
     env |= {
         f"SARTOR_{it}_TARGET": server.target for it in ("CLASSIFY", "COMPARE", "EVALUATE", "MODELS")
     }
@@ -48,3 +50,18 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings
             ]
+
+
+def test_from_a_folder_to_answers_in_python(installed, here, fashion):
+    write_folder(here / "photos", fashion[:600])
+    (here / "shirt.jpg").write_bytes(saved(Image.fromarray(fashion.images[2]), quality=95))
+    code = """if True:
+        import glob, sartor
+        assert "site" in sartor.__file__
+        sartor.train("photos/").save("shop.onnx")
+        model = sartor.load("shop.onnx")
+        assert model.classify("shirt.jpg").label == "Trouser"
+        assert len(model.classify_batch(glob.glob("photos/*/*")).to_pandas()) == 600
+        assert model.evaluate("photos/").accuracy > 0.6
+    """
+    subprocess.run([sys.executable, "-c", code], env=installed, check=True)

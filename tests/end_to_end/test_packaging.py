@@ -1,31 +1,26 @@
 import json
-import os
 import subprocess
 import sys
 import zipfile
 
 import pytest
 
-from tests.harness import ROOT, SARTOR
+from tests.harness import SARTOR
 
 
-def test_the_demo_from_a_built_wheel(tmp_path):
-    build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT]
-    subprocess.run(build, check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-        names = set(wheel.namelist())
+def test_the_demo_from_a_built_wheel(wheel, installed, tmp_path):
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
     assert all(name.startswith("sartor") for name in names)
     assert {
         "sartor/v1/classifier.proto",
         "sartor_server/transports/page/page.js",
-        "sartor_client/report.html",
+        "sartor_core/base.html",
     } < names
     assert sum(name.endswith("/py.typed") for name in names) == 6
 
-    env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     demo = subprocess.run(
-        [*SARTOR, "demo", "--json"], cwd=tmp_path, env=env, stdout=subprocess.PIPE, check=True
+        [*SARTOR, "demo", "--json"], cwd=tmp_path, env=installed, stdout=subprocess.PIPE, check=True
     )
     result = json.loads(demo.stdout)
     assert (result["total"], result["accuracy"] >= 0.842) == (10_000, True)

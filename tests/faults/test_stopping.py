@@ -10,7 +10,6 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from sartor_client import Client, SartorError
-from sartor_client.evaluation import evaluate
 from tests.harness import pixels_request, png, sartor_json, wait_for
 from tests.sockets import Http2, framed, stalled_upload
 
@@ -38,7 +37,7 @@ def evaluate_during(fault, target, streams=2):
                 yield answers
 
         client.stream = interrupted
-        return evaluate(client, "", 0, "fashion-mnist", 250)
+        return client.evaluate("fashion-mnist", batch_size=250)
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])

@@ -18,7 +18,7 @@ from sartor_core.errors import BadInput
 from sartor_core.files import replacing
 from sartor_core.outputs import SIGNATURE, is_our_picture
 from sartor_core.runtime import Session
-from sartor_core.text import shortened
+from sartor_core.text import short_names
 
 if TYPE_CHECKING:
     from sartor_training.fitting.loop import Epoch
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from sartor_training.training import Run
 
 matplotlib.rcParams["text.parse_math"] = False  # a class may be called "$5"
+_NAME_LENGTH = 16
 _COLUMNS = 10
 
 
@@ -41,8 +42,9 @@ def check_path(path: Path, flag: str, data: datasets.Data, is_default: bool) -> 
 
 def draw_images(path: Path, images: Pixels, labels: list[str]) -> None:
     figure = Figure((12, 1.45 * ceil(len(images) / _COLUMNS)), layout="constrained")
+    names = short_names(labels, _NAME_LENGTH)
     for axes, image, label in zip(_grid(figure, len(images)), images, labels, strict=True):
-        _show(axes, image, _short(label))
+        _show(axes, image, names[label])
     _save(figure, path)
 
 
@@ -74,16 +76,17 @@ def _draw_curves(panel: SubFigure, history: "list[Epoch]") -> None:
 
 def _draw_weights(panel: SubFigure, model: "Model", card: Card) -> None:
     pictures = model.weight_pictures().numpy()
-    per_class = card.model != "cnn"
+    per_class, names = card.model != "cnn", [*short_names(card.labels, _NAME_LENGTH).values()]
     panel.suptitle(f"{'Weights' if per_class else 'First-layer filters'}: red for, blue against")
     limit = float(np.quantile(abs(pictures), 0.998)) or 1
     for at, axes in enumerate(_grid(panel, min(len(pictures), 2 * _COLUMNS))):
         axes.imshow(pictures[at], cmap="RdBu_r", vmin=-limit, vmax=limit)
-        axes.set_title(_short(card.labels[at]) if per_class else "", fontsize=9)
+        axes.set_title(names[at] if per_class else "", fontsize=9)
 
 
 def _draw_answers(panel: SubFigure, run: "Run", data: "Splits") -> None:
-    test = data.test[:: max(1, len(data.test) // (2 * _COLUMNS))][: 2 * _COLUMNS]
+    test = data.test[np.unique(np.linspace(0, len(data.test) - 1, 2 * _COLUMNS).astype(int))]
+    names = [*short_names(data.labels, _NAME_LENGTH).values()]
     predictions = Session(run.fitted.graph).run(test.images).argmax(axis=1)
     panel.suptitle("Test images: the true label over the predicted one")
     for axes, image, true, predicted in zip(
@@ -93,7 +96,7 @@ def _draw_answers(panel: SubFigure, run: "Run", data: "Splits") -> None:
         predictions,
         strict=True,
     ):
-        title = f"{_short(data.labels[true])}\n{_short(data.labels[predicted])}"
+        title = f"{names[true]}\n{names[predicted]}"
         _show(axes, image, title, "black" if true == predicted else "crimson")
 
 
@@ -107,10 +110,6 @@ def _grid(panel: Figure | SubFigure, count: int) -> Sequence[Axes]:
 def _show(axes: Axes, image: Pixels, title: str, colour: str = "black") -> None:
     axes.imshow(image, cmap="gray", vmin=0, vmax=255)
     axes.set_title(title, fontsize=9, color=colour)
-
-
-def _short(label: str) -> str:
-    return shortened(label, 16)
 
 
 def _save(figure: Figure, path: Path) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from sartor_core import pages
 from sartor_core.arrays import Images
 from sartor_core.card import Card
 from sartor_core.cpus import usable_cpus
@@ -29,6 +30,7 @@ from sartor_training.pretrained import fitting as pretrained
 from sartor_training.pretrained import head
 from sartor_training.splits import Splits
 
+_SAMPLES = 5
 _MOST_EPOCH_LINES = 40
 _MOST_LISTED_IMAGES = 20
 
@@ -77,10 +79,21 @@ def train(kind: str, recipe: Recipe, data: Splits, backbone: Source | None = Non
         input_statistics=input_statistics(data.training.images),
         marks_unfamiliar=fitted.test_distances is not None,
         probe_tolerance=fitted.probe_tolerance,
+        samples=_samples(data) if data.provenance.built_in else {},
     )
     card = writing.tested(card, data.test, fitted.test_probabilities, fitted.test_distances)
     card = with_working_form(card, fitted.graph, data.originals)
     return Run(fitted, card, writing.sealed(fitted.graph, card, _unseen_or_else_training(data)))
+
+
+def _samples(data: Splits) -> dict[str, str]:
+    """The first held-out image of each of a few classes."""
+    labels, firsts = np.unique(data.originals.labels, return_index=True)
+    step = -(-len(labels) // _SAMPLES)
+    return {
+        data.labels[label]: pages.data_url(data.originals.images[at]).partition(",")[2]
+        for label, at in zip(labels[::-step][::-1], firsts[::-step][::-1], strict=True)
+    }
 
 
 def _fit(kind: str, recipe: Recipe, data: Splits) -> Fitted:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sartor_client.results import Predictions
-from sartor_core.text import cell, printable, shortened
+from sartor_core.terminal import padded, width_of
+from sartor_core.text import cell, printable, short_names
 
 Row = dict[str, Any]
 
@@ -59,7 +60,9 @@ class Table:
     header = ""
 
     def __init__(self, labels: list[str]) -> None:
-        self._width = max(len(shortened(label, _LABEL_WIDTH)) for label in [*labels, "uncertain"])
+        names = short_names([*labels, "uncertain"], _LABEL_WIDTH)
+        self._width = max(map(width_of, names.values()))
+        self._names = {label: padded(name, "<", self._width) for label, name in names.items()}
 
     def text(self, rows: Iterable[Row]) -> str:
         return "".join(f"{printable(self._line(row))}\n" for row in rows)
@@ -73,8 +76,7 @@ class Table:
         return "  ".join([*parts, "(unfamiliar)"] if row["unfamiliar"] else parts)
 
     def _column(self, entry: Row) -> str:
-        label = shortened(entry["label"] or "uncertain", _LABEL_WIDTH)
-        return f"{label:<{self._width}} {entry['confidence']:>6.1%}"
+        return f"{self._names[entry['label'] or 'uncertain']} {entry['confidence']:>6.1%}"
 
 
 class JsonLines:

@@ -1,12 +1,13 @@
 import re
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import click
 
-from sartor_client import comparison, evaluating
 from sartor_client.commands import options
-from sartor_core.terminal import SHARE, json_flag, print_json, say
+from sartor_client.evaluation import comparison, measuring
+from sartor_core.terminal import OUT_FILE, SHARE, check_outputs, json_flag, print_json, say
 
 _SIDE = re.compile(
     r"(?:(?P<target>[^/@]+:\d+)(?:/|$|(?=@)))?(?P<name>.*?)(?:@(?P<version>\d{1,18}))?"
@@ -35,6 +36,7 @@ def _side(_context: click.Context, _argument: click.Parameter, text: str) -> Sid
 @options.batch_size
 @click.option("--fail-on-regression", is_flag=True, help="Exit with 1 if B is really worse.")
 @click.option("--margin", type=SHARE, default=0.0, help="A loss to tolerate, such as 0.005.")
+@click.option("--report", type=OUT_FILE, help="Write an HTML report, with the images that flipped.")
 @json_flag
 def compare(
     connect: options.Connect,
@@ -44,12 +46,14 @@ def compare(
     batch_size: int,
     fail_on_regression: bool,
     margin: float,
+    report: Path | None,
     as_json: bool,
 ) -> None:
     """Say whether B is better than A on the same images.
 
     Each is FILE.onnx, NAME, NAME@VERSION, HOST:PORT or HOST:PORT/NAME@VERSION.
     """
+    check_outputs({"--report": report}, options.model_files(a.name) + options.model_files(b.name))
     runs = []
     for side in (a, b):
         classifier, name = options.open_model(connect, side.name, side.target)
@@ -59,13 +63,18 @@ def compare(
                     data or None, model=name, version=side.version, batch_size=batch_size
                 )
             )
-        data = data or evaluating.default_data(runs[0].model)
-    result = comparison.compare(*runs)
+        data = data or measuring.default_data(runs[0].model)
+    first, second = comparison.paired(*runs)
+    result = comparison.compare(first, second)
     if as_json:
         print_json(result)
     else:
         click.echo(comparison.text(result))
     for note in result["notes"]:
         say(note)
+    if report:
+        from sartor_client.evaluation.reports import write_comparison
+
+        write_comparison(report, first, second, result)
     if fail_on_regression and result["verdict"] == "worse" and -result["difference"] > margin:
         sys.exit(1)

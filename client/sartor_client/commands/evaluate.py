@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
-from sartor_client import summary
 from sartor_client.commands import options
+from sartor_client.evaluation import summary
 from sartor_core.terminal import OUT_FILE, SHARE, check_outputs, json_flag, print_json, say
 
 
@@ -44,9 +44,9 @@ def evaluate(
     if predictions:
         summary.write_predictions(predictions, run)
     if report:
-        from sartor_client.report import write
+        from sartor_client.evaluation.reports import write_evaluation
 
-        write(report, run, result)
+        write_evaluation(report, run, result)
     if min_accuracy is not None and run.outcomes.accuracy < min_accuracy:
         say(f"The accuracy, {run.outcomes.accuracy:.2%}, is below {min_accuracy:.2%}.")
         sys.exit(1)

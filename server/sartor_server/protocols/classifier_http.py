@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from sartor_core.errors import BadInput, BlankImage
-from sartor_core.text import quoted
 from sartor_core.wire import Buffer
 from sartor_server.engine.call import Call, Route
 from sartor_server.engine.engine import Engine, FileAnswers
@@ -16,14 +15,12 @@ from sartor_server.protocols.http import Endpoint, Request, Response, json_respo
 from sartor_server.protocols.open_inference.rules import version_number
 
 _OPTIONS = ("model", "version", "digest", "pictures")
-_SWITCH = {"1": True, "true": True, "0": False, "false": False, "": False}
 
 
 async def classify(engine: Engine, call: Call, request: Request) -> Response:
     """Label one image file, or each file of a form."""
-    name, version, digest, pictures = (request.arguments.get(it, "") for it in _OPTIONS)
-    if (wants_pictures := _SWITCH.get(pictures.lower())) is None:
-        raise BadInput(f"`pictures` is {quoted(pictures)}; it must be 1 or 0")
+    name, version, digest, _ = (request.arguments.get(it, "") for it in _OPTIONS)
+    wants_pictures = request.is_on("pictures")
     model = await engine.choose(call, name, version_number(version), digest)
     files = await _files(engine, call.metadata.get(b"content-type", b""), request.body)
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import orjson
 
+from sartor_core.errors import BadInput
+from sartor_core.text import quoted
 from sartor_core.wire import Buffer
 from sartor_server.engine.call import Call, Route
 from sartor_server.engine.engine import Engine
@@ -14,12 +16,18 @@ from sartor_server.engine.engine import Engine
 Headers = Sequence[tuple[bytes, bytes]]
 
 JSON = [(b"content-type", b"application/json")]
+_SWITCH = {"1": True, "true": True, "0": False, "false": False, "": False}
 
 
 @dataclass(slots=True)
 class Request:
     arguments: Mapping[str, str]  # from the path and the query
     body: Buffer
+
+    def is_on(self, switch: str) -> bool:
+        if (value := _SWITCH.get((text := self.arguments.get(switch, "")).lower())) is None:
+            raise BadInput(f"`{switch}` is {quoted(text)}; it must be 1 or 0")
+        return value
 
 
 @dataclass(slots=True)
@@ -34,9 +42,7 @@ class Endpoint:
     route: Route
     method: str
     path: str  # each {name} in it becomes an argument
-    handle: Callable[
-        [Engine, Call, Request], Awaitable[Response]
-    ]  # its docstring goes into OpenAPI
+    handle: Callable[[Engine, Call, Request], Awaitable[Response]]  # OpenAPI shows its docstring
     query: tuple[str, ...] | None = ()  # the parameters that it takes; with None, it ignores any
     takes_body: bool = False
 

@@ -50,13 +50,14 @@ def _as_message(listing: Listing, request: pb.ListModelsRequest, server_id: str)
     return response.SerializeToString()
 
 
-async def list_over_http(engine: Engine, _call: Call, _request: Request) -> Response:
+async def list_over_http(engine: Engine, _call: Call, request: Request) -> Response:
     """List the models, and the files that were refused."""
-    return json_response(await asyncio.to_thread(_as_json, engine.listing))
+    loaded_only = request.is_on("loaded_only")
+    return json_response(await asyncio.to_thread(_as_json, engine.listing, loaded_only))
 
 
-def _as_json(listing: Listing) -> dict[str, Any]:
-    entries, refused = inventory.entries(listing, loaded_only=False)
+def _as_json(listing: Listing, loaded_only: bool) -> dict[str, Any]:
+    entries, refused = inventory.entries(listing, loaded_only)
     return {
         "default_model": listing.default_name,
         "models": [
@@ -117,6 +118,6 @@ METHODS = rpc.service(
     Feedback=rpc.Unary(Route("Feedback", max_bytes=SMALL), feedback),
 )
 ENDPOINTS = [
-    Endpoint(Route("v1/models"), "GET", "/v1/models", list_over_http),
+    Endpoint(Route("v1/models"), "GET", "/v1/models", list_over_http, ("loaded_only",)),
     Endpoint(Route("v1/feedback"), "POST", "/v1/feedback", feedback_over_http, takes_body=True),
 ]

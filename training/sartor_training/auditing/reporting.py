@@ -5,7 +5,7 @@ from typing import Any
 
 from sartor_core import pages
 from sartor_core.terminal import table
-from sartor_core.text import printable, shortened
+from sartor_core.text import printable, short_names
 from sartor_training.auditing.findings import Findings
 
 _ON_SCREEN = 20  # rows of each kind
@@ -37,10 +37,11 @@ def text(result: dict[str, Any]) -> str:
         result[it] for it in ("suspects", "duplicates", "unreadable")
     )
     lines = [f"Labels that look wrong: {len(suspects):,} of {result['total']:,}{_cut(suspects)}"]
+    names = short_names([it[key] for it in suspects for key in ("label", "suggested")], 24)
     rows = [
         [
-            shortened(it["label"], 24),
-            shortened(it["suggested"], 24),
+            names[it["label"]],
+            names[it["suggested"]],
             f"{it['confidence']:.0%}",
             it["path"],
         ]

@@ -9,7 +9,7 @@ from sartor_server.protocols.http import Endpoint, Request, Response
 
 _ROUTE = Route("page", needs_token=False, can_be_refused=False)
 _TYPES = {".html": b"text/html", ".js": b"text/javascript", ".css": b"text/css"}
-_POLICY = b"default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
+_POLICY = b"default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'"
 
 
 async def _send(file: Path, _engine: Engine, _call: Call, _request: Request) -> Response:
@@ -17,6 +17,7 @@ async def _send(file: Path, _engine: Engine, _call: Call, _request: Request) -> 
         (b"content-type", _TYPES[file.suffix] + b"; charset=utf-8"),
         (b"content-security-policy", _POLICY),
         (b"x-content-type-options", b"nosniff"),
+        (b"cache-control", b"no-cache"),
     ]
     return Response(headers, file.read_bytes())
 

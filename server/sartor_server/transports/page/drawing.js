@@ -1,4 +1,6 @@
-// Drawing on a canvas with a pointer or the keyboard.
+// Drawing on a canvas with a pointer or the keyboard. Gives the function that wipes it.
+
+import { pngFile } from "./dom.js";
 
 const STEP = 16;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -9,29 +11,28 @@ export function sketchpad(canvas, onDrawn) {
   canvas.after(marker);
   let pen = { x: canvas.width / 2, y: canvas.height / 2 };
   let down = false;
-  let showsPhoto = false;
 
-  function clear() {
+  function wipe() {
     context.fillStyle = "#fff";
     context.fillRect(0, 0, canvas.width, canvas.height);
-    showsPhoto = false;
   }
 
   function moveTo(to) {
     if (down) {
-      if (showsPhoto) clear();
       Object.assign(context, { lineWidth: 30, lineCap: "round", strokeStyle: "#111" });
       context.beginPath();
       context.moveTo(pen.x, pen.y);
-      context.lineTo(to.x, to.y);
+      context.lineTo(to.x + 0.01, to.y); // a line of no length would not be drawn
       context.stroke();
     }
     pen = to;
   }
 
   function lift() {
-    if (down) canvas.toBlob(onDrawn);
+    if (!down) return;
     down = false;
+    // toBlob would answer later, perhaps after the drawing has been cleared.
+    onDrawn(pngFile(canvas.toDataURL().split(",")[1], "drawing"));
   }
 
   const scale = () => canvas.width / canvas.clientWidth;
@@ -39,6 +40,7 @@ export function sketchpad(canvas, onDrawn) {
   const within = (value) => Math.max(0, Math.min(canvas.width, value));
 
   canvas.onpointerdown = (event) => {
+    if (event.button) return;
     canvas.setPointerCapture(event.pointerId);
     marker.hidden = true;
     pen = place(event);
@@ -62,17 +64,6 @@ export function sketchpad(canvas, onDrawn) {
     marker.style.top = `${canvas.offsetTop + pen.y / scale()}px`;
   };
 
-  async function show(file) {
-    // The server reads formats that the browser cannot, such as HEIC.
-    const photo = await createImageBitmap(file).catch(() => null);
-    clear();
-    if (!photo) return;
-    const fit = canvas.width / Math.max(photo.width, photo.height);
-    const [width, height] = [photo.width * fit, photo.height * fit];
-    context.drawImage(photo, (canvas.width - width) / 2, (canvas.height - height) / 2, width, height);
-    showsPhoto = true;
-  }
-
-  clear();
-  return { clear, show };
+  wipe();
+  return wipe;
 }

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import grpc
 
-from sartor_client import lifetime
-from sartor_client.patience import Patience
-from sartor_client.resolving import Resolver
+from sartor_client.transport import lifetime
+from sartor_client.transport.resolving import Resolver
+from sartor_client.transport.retries import RetryBudget
 from sartor_core.errors import BadInput, DeadlineExceeded, SartorError, Unavailable
 from sartor_core.limits import MAX_MESSAGE_BYTES, MIB
 from sartor_core.statuses import error_for, number_of
@@ -94,14 +94,16 @@ class Connection:
     def call(self, method: str, request: bytes, timeout: float) -> bytes:
         """A unary call, repeated while that may help."""
         deadline = time.monotonic() + timeout
-        patience = Patience(deadline)
+        retries = RetryBudget(deadline)
         while True:
             link = self.next_link(deadline)
             send = link.classify if method == "Classify" else link.channel.unary_unary(method)
             try:
                 response = send(request, deadline - time.monotonic(), self.metadata)
             except grpc.RpcError as failure:
-                time.sleep(patience.pause_after(self.blame(link, failure), self.has_answered))
+                time.sleep(
+                    retries.pause_after(self.translate_error(link, failure), self.has_answered)
+                )
             else:
                 self.has_answered = True
                 return response
@@ -133,7 +135,7 @@ class Connection:
             raise DeadlineExceeded(f"looking up {self.target} took too long")
         return links
 
-    def blame(self, link: Link, failure: grpc.RpcError) -> SartorError:
+    def translate_error(self, link: Link, failure: grpc.RpcError) -> SartorError:
         """The typed error for a failed call. An address that did not answer is shunned."""
         code, details = failure.code(), failure.details() or ""
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:

@@ -15,11 +15,11 @@ from dataclasses import dataclass, field
 
 import grpc
 
-from sartor_client import messages
-from sartor_client.connection import SERVICE, Connection
-from sartor_client.messages import Request
-from sartor_client.patience import Patience
 from sartor_client.results import Predictions
+from sartor_client.transport import messages
+from sartor_client.transport.connection import SERVICE, Connection
+from sartor_client.transport.messages import Request
+from sartor_client.transport.retries import RetryBudget
 from sartor_core.errors import BadInput, SartorError, Unavailable
 from sartor_core.limits import MIB
 
@@ -35,7 +35,7 @@ _AGE = 10.0  # seconds, after which a stream is reopened, so that new replicas g
 class _Job:
     number: int
     request: Request = field(compare=False)
-    patience: Patience = field(compare=False)
+    retries: RetryBudget = field(compare=False)
     outcome: Predictions | BaseException | None = field(compare=False, default=None)
 
 
@@ -125,7 +125,7 @@ class Pipeline:
 
         try:
             for number, request in enumerate(requests):
-                job = _Job(number, request, Patience(self._deadline))
+                job = _Job(number, request, RetryBudget(self._deadline))
                 can_merge = (
                     messages.can_merge(request, request) and request.size < MESSAGE_BYTES / 2
                 )
@@ -186,7 +186,7 @@ class Pipeline:
                     replies.clear()
         except grpc.RpcError as failure:
             if not self._closed:
-                raise self._connection.blame(link, failure) from None
+                raise self._connection.translate_error(link, failure) from None
         finally:
             call.cancel()
 
@@ -237,7 +237,7 @@ class Pipeline:
             try:
                 if not isinstance(error, SartorError):
                     raise error
-                pause = jobs[0].patience.pause_after(error, self._connection.has_answered)
+                pause = jobs[0].retries.pause_after(error, self._connection.has_answered)
             except Exception:
                 jobs.popleft().outcome, pause = error, 0.0
                 self._for_caller.notify()

@@ -26,7 +26,7 @@ _PACKED = {
 }
 
 
-class Ask(NamedTuple):
+class CallOptions(NamedTuple):
     """Everything about a request but its images."""
 
     model: str
@@ -39,7 +39,7 @@ class Ask(NamedTuple):
 class Request(NamedTuple):
     payloads: list[bytes]  # several for a batch that is too large to send quickly in one
     shape: tuple[int, ...]  # [N, H, W] or [N, H, W, 3] for pixels, and [N] for files
-    ask: Ask
+    call_options: CallOptions
     unreadable: dict[int, BadInput]
     parts: tuple[int, ...] = ()  # where callers' requests were merged, each one's count of images
 
@@ -55,21 +55,25 @@ class Share(NamedTuple):
     outcome: Predictions | SartorError
 
 
-def encode(batch: Batch, ask: Ask, most_bytes: int = MAX_MESSAGE_BYTES) -> Request:
+def encode(batch: Batch, call_options: CallOptions, most_bytes: int = MAX_MESSAGE_BYTES) -> Request:
     """This copies the images, so the caller may reuse their memory."""
     if isinstance(batch, Files):
-        request = _without_images(ask)
+        request = _without_images(call_options)
         request.files.extend(batch.contents)
-        return Request([request.SerializeToString()], (len(batch.contents),), ask, batch.unreadable)
+        return Request(
+            [request.SerializeToString()], (len(batch.contents),), call_options, batch.unreadable
+        )
     step = math.ceil(len(batch) / math.ceil(batch.size / most_bytes))
     pieces = {at: batch[at : at + step] for at in range(0, len(batch), step)}
-    payloads = [_head(ask, it.shape, continues=at > 0) + it.data for at, it in pieces.items()]
-    return Request(payloads, batch.shape, ask, {})
+    payloads = [
+        _head(call_options, it.shape, continues=at > 0) + it.data for at, it in pieces.items()
+    ]
+    return Request(payloads, batch.shape, call_options, {})
 
 
-def encode_singles(batch: Batch, ask: Ask) -> Request:
+def encode_singles(batch: Batch, call_options: CallOptions) -> Request:
     """For images that each come from a call of their own."""
-    request = encode(batch, ask)
+    request = encode(batch, call_options)
     if (count := request.shape[0]) == 1:
         return request
     parts = (1,) * count
@@ -77,18 +81,21 @@ def encode_singles(batch: Batch, ask: Ask) -> Request:
 
 
 def can_merge(first: Request, second: Request) -> bool:
-    return len(first.shape) > 1 and (first.shape[1:], first.ask) == (second.shape[1:], second.ask)
+    return len(first.shape) > 1 and (first.shape[1:], first.call_options) == (
+        second.shape[1:],
+        second.call_options,
+    )
 
 
 def merge(requests: Sequence[Request]) -> Request:
     """One request for the pixels of several small ones."""
     if len(requests) == 1:
         return requests[0]
-    ask, parts = requests[0].ask, tuple(it.shape[0] for it in requests)
+    call_options, parts = requests[0].call_options, tuple(it.shape[0] for it in requests)
     shape = (sum(parts), *requests[0].shape[1:])
     pixels = [memoryview(it.payloads[0])[-math.prod(it.shape) :] for it in requests]
-    payload = b"".join([_head(ask, shape), *pixels, _parts_field(parts)])
-    return Request([payload], shape, ask, {}, parts)
+    payload = b"".join([_head(call_options, shape), *pixels, _parts_field(parts)])
+    return Request([payload], shape, call_options, {}, parts)
 
 
 @lru_cache(maxsize=64)
@@ -97,21 +104,21 @@ def _parts_field(parts: tuple[int, ...]) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _head(ask: Ask, shape: tuple[int, ...], continues: bool = False) -> bytes:
+def _head(call_options: CallOptions, shape: tuple[int, ...], continues: bool = False) -> bytes:
     """A request, up to where its pixels begin."""
-    request = _without_images(ask)
+    request = _without_images(call_options)
     request.count, request.height, request.width = shape[:3]
     request.continues = continues
     return request.SerializeToString() + wire.prefix(request.PIXELS_FIELD_NUMBER, math.prod(shape))
 
 
-def _without_images(ask: Ask) -> pb.ClassifyRequest:
+def _without_images(call_options: CallOptions) -> pb.ClassifyRequest:
     return pb.ClassifyRequest(
-        model=ask.model,
-        version=ask.version,
-        digest=ask.digest,
+        model=call_options.model,
+        version=call_options.version,
+        digest=call_options.digest,
         return_probabilities=True,
-        return_pictures=ask.pictures,
+        return_pictures=call_options.pictures,
         omit_labels=True,
     )
 

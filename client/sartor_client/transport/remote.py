@@ -8,14 +8,15 @@ from itertools import chain, islice
 from typing import TypedDict
 
 from sartor.v1 import classifier_pb2 as pb
-from sartor_client import inputs, merging, messages
+from sartor_client import inputs
 from sartor_client.classifier import Options, Source
-from sartor_client.connection import SERVICE, Connection, Tls
 from sartor_client.inputs import Image, Images
-from sartor_client.messages import Ask
 from sartor_client.results import Listing, Prediction, Predictions
 from sartor_client.statistics import AllStatistics, summed
-from sartor_client.streaming import MESSAGE_BYTES, Pipeline
+from sartor_client.transport import merging, messages
+from sartor_client.transport.connection import SERVICE, Connection, Tls
+from sartor_client.transport.messages import CallOptions
+from sartor_client.transport.streaming import MESSAGE_BYTES, Pipeline
 from sartor_core.errors import BadInput, ModelChanged
 from sartor_core.token import checked_token, read_token
 
@@ -45,34 +46,37 @@ class Remote:
         token = checked_token(token, "`token`") if token else read_token()
         self.connection = Connection(target, token, tls, max(1, streams))
         self.merger = merging.Merger(self.connection)
-        self._defaults = Ask(model, 0, "", False, min(timeout, _FOR_EVER))
+        self._defaults = CallOptions(model, 0, "", False, min(timeout, _FOR_EVER))
         self._short_timeout = min(timeout, _LISTING_TIMEOUT)
 
     @property
     def resent(self) -> int:
         return self.connection.resent
 
-    def ask(self, options: Options) -> Ask:
+    def call_options(self, options: Options) -> CallOptions:
         if not options:
             return self._defaults
-        ask = self._defaults._replace(**options)
-        return ask._replace(timeout=min(ask.timeout, _FOR_EVER))
+        call_options = self._defaults._replace(**options)
+        return call_options._replace(timeout=min(call_options.timeout, _FOR_EVER))
 
     def classify(self, image: Image, options: Options) -> Prediction:
-        return self.merger.classify(*merging.prepare(image, self.ask(options)))
+        return self.merger.classify(*merging.prepare(image, self.call_options(options)))
 
     def classify_batch(
         self, images: Images, options: Options, wanted: Future[None] | None = None
     ) -> Predictions:
         """Cancelling `wanted` stops the work."""
-        ask, deadline = self.ask(options), time.monotonic() + options.get("timeout", float("inf"))
+        call_options, deadline = (
+            self.call_options(options),
+            time.monotonic() + options.get("timeout", float("inf")),
+        )
         images = inputs.repeatable(images)  # they are needed twice if the model changes
         try:
-            return self._with_one_model(images, ask, deadline, wanted)
+            return self._with_one_model(images, call_options, deadline, wanted)
         except ModelChanged:
-            if ask.digest:
+            if call_options.digest:
                 raise
-            return self._with_one_model(images, ask, deadline, wanted)
+            return self._with_one_model(images, call_options, deadline, wanted)
 
     def stream(
         self, source: Source, size: int, options: Options
@@ -80,11 +84,13 @@ class Remote:
         return self.pipeline(options).run(self.requests(source, size, options))
 
     def pipeline(self, options: Options) -> Pipeline:
-        return Pipeline(self.connection, self.ask(options).timeout)
+        return Pipeline(self.connection, self.call_options(options).timeout)
 
     def requests(self, source: Source, size: int, options: Options) -> Iterator[messages.Request]:
-        ask = self.ask(options)
-        return (messages.encode(it, ask, MESSAGE_BYTES) for it in inputs.streamed(source, size))
+        call_options = self.call_options(options)
+        return (
+            messages.encode(it, call_options, MESSAGE_BYTES) for it in inputs.streamed(source, size)
+        )
 
     def feedback(self, answer: Prediction | str, actual: str, model: str, version: int) -> None:
         if isinstance(answer, Prediction):
@@ -123,26 +129,32 @@ class Remote:
         self.connection.close()
 
     def _with_one_model(
-        self, images: Images, ask: Ask, deadline: float, wanted: Future[None] | None
+        self,
+        images: Images,
+        call_options: CallOptions,
+        deadline: float,
+        wanted: Future[None] | None,
     ) -> Predictions:
         batches = inputs.batches(images)
         first = list(islice(batches, 2))
-        timeout = min(ask.timeout, deadline - time.monotonic())
+        timeout = min(call_options.timeout, deadline - time.monotonic())
         if len(first) == 1:
-            return merging.send(self.connection, messages.encode(first[0], ask), timeout)
-        if not ask.digest:
-            ask = self._pinned(ask, timeout)
-        requests = (messages.encode(batch, ask, MESSAGE_BYTES) for batch in chain(first, batches))
-        pipeline = Pipeline(self.connection, ask.timeout, deadline)
+            return merging.send(self.connection, messages.encode(first[0], call_options), timeout)
+        if not call_options.digest:
+            call_options = self._pinned(call_options, timeout)
+        requests = (
+            messages.encode(batch, call_options, MESSAGE_BYTES) for batch in chain(first, batches)
+        )
+        pipeline = Pipeline(self.connection, call_options.timeout, deadline)
         if wanted:
             wanted.add_done_callback(lambda _: pipeline.close())
         return Predictions.join([*pipeline.run(requests)])
 
-    def _pinned(self, ask: Ask, timeout: float) -> Ask:
+    def _pinned(self, call_options: CallOptions, timeout: float) -> CallOptions:
         """The messages of one call keep to one model. A canary gets its share of such calls."""
-        listing = self.models(not ask.version, timeout)
-        chosen = listing.find(ask.model, ask.version).ref
-        canary = None if ask.version else listing.version_as("canary", chosen.name)
+        listing = self.models(not call_options.version, timeout)
+        chosen = listing.find(call_options.model, call_options.version).ref
+        canary = None if call_options.version else listing.version_as("canary", chosen.name)
         if canary and random.uniform(0, 100) < listing.standings[canary].traffic:
             chosen = canary
-        return ask._replace(model=chosen.name, digest=chosen.digest)
+        return call_options._replace(model=chosen.name, digest=chosen.digest)

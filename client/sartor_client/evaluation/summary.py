@@ -4,10 +4,10 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from sartor_client.evaluation import Evaluation
+from sartor_client.evaluation.result import Evaluation
 from sartor_core.files import replacing
 from sartor_core.terminal import table
-from sartor_core.text import cell, printable, shortened
+from sartor_core.text import cell, printable, short_names
 
 _CLASSES_ON_SCREEN = 10
 
@@ -16,12 +16,13 @@ def text(result: dict[str, Any]) -> str:
     low, high = result["accuracy_interval"]
     latency = ", ".join(f"{name} {ms:.1f}" for name, ms in result["batch_latency_ms"].items())
     unfamiliar = f", {count:,} unfamiliar" if (count := result["unfamiliar"]) else ""
+    top = f"Top-3 {result['top_k_accuracy']['3']:.2%}, log" if len(result["classes"]) > 3 else "Log"
     return "\n".join(
         [
             printable(f"{result['model']} version {result['version']} on {result['data']}"),
             f"Accuracy {result['accuracy']:.2%} ({result['correct']:,} of {result['total']:,}), "
             f"95% interval {low:.2%} to {high:.2%}",
-            f"Top-3 {result['top_k_accuracy']['3']:.2%}, log loss {result['log_loss']:.3f}, "
+            f"{top} loss {result['log_loss']:.3f}, "
             f"calibration error {result['calibration_error']:.2%}{unfamiliar}",
             f"{result['images_per_second']:,.0f} images/s; batch latency in ms: {latency}",
             "",
@@ -32,29 +33,23 @@ def text(result: dict[str, Any]) -> str:
 
 def _class_table(result: dict[str, Any]) -> str:
     classes = result["classes"]
+    labels = [entry["label"] for entry in classes]
     if len(classes) > _CLASSES_ON_SCREEN:
-        present = (entry for entry in classes if entry["support"])
+        present, names = (entry for entry in classes if entry["support"]), short_names(labels, 30)
         weakest = sorted(present, key=lambda entry: entry["recall"])[:_CLASSES_ON_SCREEN]
-        rows = [[shortened(it["label"], 30), *_percentages(it), it["support"]] for it in weakest]
+        rows = [[names[it["label"]], *_percentages(it), it["support"]] for it in weakest]
         return table(["weakest classes", "prec.", "acc.", "F1", "images"], rows, "<>>>>")
-    marks = column_marks([entry["label"] for entry in classes])
+    marks = titles = list(short_names(labels, 11).values())
+    # A column is headed by its class's position, unless that could be taken for a name.
+    if any(len(it) > 3 for it in labels) and not any(it[:1].isdecimal() for it in labels):
+        marks = [str(position) for position in range(len(labels))]
+        titles = [f"{mark} {name}" for mark, name in zip(marks, titles, strict=True)]
     rows = [
-        [marked(mark, shortened(entry["label"], 11)), *_percentages(entry), *counts]
-        for mark, entry, counts in zip(marks, classes, result["confusion"], strict=True)
+        [title, *_percentages(entry), *counts]
+        for title, entry, counts in zip(titles, classes, result["confusion"], strict=True)
     ]
     header = ["class", "prec.", "acc.", "F1", *(f"as {mark}" for mark in marks)]
     return table(header, rows, "<" + ">" * (len(header) - 1), gap=" ")
-
-
-def column_marks(labels: list[str]) -> list[str]:
-    """What heads each class's column: its position, unless that could be taken for a name."""
-    if all(len(label) <= 3 for label in labels) or any(label[:1].isdecimal() for label in labels):
-        return [shortened(label, 11) for label in labels]
-    return [str(position) for position in range(len(labels))]
-
-
-def marked(mark: str, label: str) -> str:
-    return label if shortened(label, 11) == mark else f"{mark} {label}"
 
 
 def _percentages(entry: dict[str, Any]) -> list[str]:

@@ -9,10 +9,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from sartor_client import inputs, lifetime, messages
-from sartor_client.connection import Connection
-from sartor_client.messages import Ask, Request
+from sartor_client import inputs
 from sartor_client.results import Prediction, Predictions
+from sartor_client.transport import lifetime, messages
+from sartor_client.transport.connection import Connection
+from sartor_client.transport.messages import CallOptions, Request
 from sartor_core.errors import SartorError
 
 Outcome = Prediction | Exception
@@ -24,16 +25,16 @@ _SENDERS = 16
 class Kind(NamedTuple):
     """Calls of one kind can share a message, and fail or time out for the same reasons."""
 
-    ask: Ask
+    call_options: CallOptions
     shape: tuple[int, ...] | None
 
 
-def prepare(image: Any, ask: Ask) -> tuple[Kind, Any]:
+def prepare(image: Any, call_options: CallOptions) -> tuple[Kind, Any]:
     """Check an array now, so that its fault is its caller's alone, and copy it."""
     if inputs.shape_of(image) is None:
-        return Kind(ask, None), image
+        return Kind(call_options, None), image
     pixels = inputs.as_image(image).copy()
-    return Kind(ask, pixels.shape), pixels
+    return Kind(call_options, pixels.shape), pixels
 
 
 def send(connection: Connection, request: Request, timeout: float) -> Predictions:
@@ -44,8 +45,8 @@ def send(connection: Connection, request: Request, timeout: float) -> Prediction
 def send_together(connection: Connection, kind: Kind, images: list[Any]) -> list[Outcome]:
     outcomes: list[Outcome] = []
     for batch in inputs.batches(np.array(images) if kind.shape else images):
-        request = messages.encode_singles(batch, kind.ask)
-        reply, seconds = _call(connection, request, kind.ask.timeout)
+        request = messages.encode_singles(batch, kind.call_options)
+        reply, seconds = _call(connection, request, kind.call_options.timeout)
         found: dict[int, Outcome] = {}
         for positions, answers in messages.decode_merged(reply, request, seconds):
             if isinstance(answers, SartorError):
@@ -95,7 +96,7 @@ class Merger:
             finally:
                 self._alone.release()
         group, position = self._join(kind, image, self._group_for_threads)
-        group.signal.wait(kind.ask.timeout)
+        group.signal.wait(kind.call_options.timeout)
         return self._outcome(group, position)
 
     async def classify_async(self, kind: Kind, image: Any) -> Prediction:
@@ -122,7 +123,7 @@ class Merger:
         group, loop = Group(kind, asyncio.Event()), asyncio.get_running_loop()
 
         def leave() -> None:
-            timer = loop.call_later(kind.ask.timeout, group.signal.set)
+            timer = loop.call_later(kind.call_options.timeout, group.signal.set)
             sending = loop.run_in_executor(self._senders, self._send, group)
             sending.add_done_callback(lambda _: timer.cancel())
             sending.add_done_callback(lambda _: group.signal.set())

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from sartor_client.classifier import Classifier
-from sartor_client.diagnosis import diagnose
-from sartor_client.evaluation import Evaluation
+from sartor_client.evaluation.diagnosis import diagnose
+from sartor_client.evaluation.result import Evaluation
 from sartor_client.results import ModelInfo
 from sartor_core.arrays import Images, Pixels
 from sartor_core.datasets import Data, Given, as_data

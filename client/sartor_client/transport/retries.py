@@ -11,8 +11,8 @@ _FIRST_CONTACT = 1.0  # and for one that never has
 _SETTLING = 1.0  # seconds in which all of a server's workers notice a new model
 
 
-class Patience:
-    """The retry budget of one message."""
+class RetryBudget:
+    """Each message has its own."""
 
     def __init__(self, deadline: float) -> None:
         self._deadline = deadline

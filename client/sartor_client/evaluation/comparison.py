@@ -5,21 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from sartor_client.evaluation import Evaluation
+from sartor_client.evaluation.result import Evaluation
 from sartor_core.datasets.matching import folded
 from sartor_core.errors import BadInput
 from sartor_core.metrics import mcnemar, paired_interval
 from sartor_core.terminal import table
-from sartor_core.text import printable, quoted, shortened
+from sartor_core.text import counted, printable, quoted, short_names
 
 _SIGNIFICANCE = 0.05
 _ROWS_ON_SCREEN = 10
 _FLIPS_ON_SCREEN = 3
 
 
-def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
+def paired(a: Evaluation, b: Evaluation) -> tuple[Evaluation, Evaluation]:
+    """Both, on the images that are fair to both."""
     a, b = _narrowed(a, b), _narrowed(b, a)
     _check_same_images(a, b)
+    return a, b
+
+
+def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
+    """They must have been `paired`."""
     right_a, right_b, truth = a.outcomes.right, b.outcomes.right, a.outcomes.truth
     gained, lost = int(np.sum(right_b & ~right_a)), int(np.sum(right_a & ~right_b))
     chance, labels = mcnemar(gained, lost), a.model.card.labels
@@ -40,6 +46,7 @@ def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
         "verdict": verdict if chance < _SIGNIFICANCE else "no different",
         "classes": [
             {"label": label, "a": of_a / total, "b": of_b / total, "change": (of_b - of_a) / total}
+            | {"support": total}
             for label, total, of_a, of_b in zip(labels, support, hits_a, hits_b, strict=True)
             if total
         ],
@@ -100,9 +107,10 @@ def text(result: dict[str, Any]) -> str:
     low, high = (100 * end for end in result["interval"])
     relation = "from" if result["verdict"] == "no different" else "than"
     changed = sorted(result["classes"], key=lambda entry: -abs(entry["change"]))[:_ROWS_ON_SCREEN]
+    names = short_names([entry["label"] for entry in result["classes"]], 30)
     rows = [
         [
-            shortened(it["label"], 30),
+            names[it["label"]],
             f"{it['a']:.1%}",
             f"{it['b']:.1%}",
             f"{100 * it['change']:+.1f}",
@@ -117,7 +125,8 @@ def text(result: dict[str, Any]) -> str:
         ),
         f"B is {result['verdict']} {relation} A: {100 * result['difference']:+.2f} points, "
         f"95% interval {low:+.2f} to {high:+.2f}, McNemar p = {result['p_value']:.2g}",
-        "Of {total:,} images, B gained {gained:,} and lost {lost:,}.".format(**result),
+        f"Of {counted(result['total'], 'image')}, B gained {result['gained']:,} "
+        f"and lost {result['lost']:,}.",
         *(f"  lost image {flip['image']}: {flip['true']} became {flip['b']}" for flip in losses),
         "",
     ]

@@ -1,0 +1,1 @@
+"""How calls reach a server: connections, retries, messages, merging and streams."""

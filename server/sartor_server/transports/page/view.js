@@ -1,0 +1,148 @@
+// Shows the state. Nothing here changes it, except through an action on a click.
+
+import { curlLine } from "./api.js";
+import { cardSections } from "./card.js";
+import { $, element, isolated, percent, pngFile, whenChanged } from "./dom.js";
+import { chosenModel, select, state, suitsDrawing, take } from "./state.js";
+
+const MOST_BARS = 10;
+const SMALL_SIDE = 64; // such images are shown with sharp pixels
+
+export function render() {
+  const { current, mode, locked, problem } = state;
+  const model = locked ? undefined : chosenModel();
+  const answer = current?.answer;
+
+  showProblem(problem === current?.failure?.message && model ? "" : problem);
+  $("model").hidden = $("about").hidden = document.querySelector("main").hidden = !model;
+  showLogin(locked);
+  if (!model) return;
+
+  showModels(state.listing);
+  $("model").value = JSON.stringify(state.choice);
+  showSamples(model.card);
+  const described = answer?.card ? answer : model; // a canary may have answered
+  showCard(described.model, described.version, described.digest, described.card);
+
+  $("modes").hidden = !suitsDrawing(model.card);
+  $("photo-mode").ariaPressed = mode === "photo";
+  $("draw-mode").ariaPressed = mode === "draw";
+  $("photo").hidden = $("choose").hidden = $("samples").hidden = mode !== "photo";
+  $("pad").hidden = mode !== "draw";
+
+  showVerdict(current, answer, current?.failure, suitsDrawing(model.card));
+  showPhoto(current, answer, current?.isUnshowable);
+  showFiles(state.items);
+  state.items.forEach((item) => item.showRow?.(item.answer, item.failure, item === current));
+  showDetails(answer);
+  showFeedback(answer, current?.feedback);
+}
+
+const showProblem = whenChanged((text) => Object.assign($("problem"), { textContent: text, hidden: !text }));
+
+const showLogin = whenChanged((locked) => {
+  $("login").hidden = !locked;
+  if (locked) $("token").select();
+});
+
+const showModels = whenChanged(({ models }) => {
+  const option = (text, model, version) => new Option(text, JSON.stringify({ model, version }));
+  const live = models.filter((it) => it.role === "live");
+  const pins = models.filter((it) => models.some((other) => other !== it && other.model === it.model) || state.choice.version);
+  const pinned = pins.reverse().map((it) => option(`${it.model}, version ${it.version} only (${it.role})`, it.model, it.version));
+  $("model").replaceChildren(
+    ...live.map((it) => option(`${it.model}, version ${it.version}`, it.model, 0)),
+    ...(pinned.length ? [element("optgroup", { label: "Keep to one version" }, ...pinned)] : []),
+  );
+});
+
+const showCard = whenChanged((model, version, digest, card) =>
+  $("card").replaceChildren(...cardSections({ model, version, digest, card })),
+);
+
+const showSamples = whenChanged(({ samples }) => {
+  const buttons = Object.entries(samples).map(([label, png]) => {
+    const onclick = () => take([pngFile(png, label.replace(/\W+/g, "-"))]);
+    const image = element("img", { src: `data:image/png;base64,${png}`, alt: `Sample: ${label}`, className: "small" });
+    return element("button", { type: "button", title: label, onclick }, image);
+  });
+  $("samples").replaceChildren(...(buttons.length ? ["Or try", ...buttons] : []));
+});
+
+const guess = ({ label, confidence }) => [isolated(label), `, ${percent(confidence)}`];
+
+const showVerdict = whenChanged((item, answer, failure, isPlain) => {
+  const say = (className, ...parts) => Object.assign($("answer"), { className }).replaceChildren(...parts);
+  if (answer) say("label", answer.unfamiliar ? "Unfamiliar. Best guess: " : "", ...guess(answer));
+  else if (failure) say("error", failure.message);
+  else if (item) say("busy", "Classifying…");
+  else say("hint", isPlain ? "Give it one item on a plain ground." : "Give it a photo.");
+
+  const warning = answer?.unfamiliar ? "This is unlike its training photos. " : "";
+  $("remark").textContent = answer ? `${warning}Version ${answer.version} answered in ${Math.round(answer.milliseconds)} ms.` : "";
+  $("retry").hidden = !failure || [400, 413].includes(failure.status);
+  $("saw").hidden = !answer?.card;
+  if (answer?.card) drawSeen(atob(answer.picture), answer.card);
+});
+
+function drawSeen(bytes, { height, width, channels }) {
+  const rgba = Uint8ClampedArray.from({ length: 4 * height * width }, (_, at) =>
+    at % 4 === 3 ? 255 : bytes.charCodeAt(channels * Math.floor(at / 4) + ((at % 4) % channels)),
+  );
+  Object.assign($("seen"), { width, height }).getContext("2d").putImageData(new ImageData(rgba, width), 0, 0);
+}
+
+// Each photo gets a new <img>, since an old one keeps its picture until the next has loaded.
+const showPhoto = whenChanged((item, answer, isUnshowable) => {
+  $("empty").hidden = Boolean(item);
+  $("name").replaceChildren(item ? isolated(item.file.name) : "");
+  const src = isUnshowable ? answer?.card && $("seen").toDataURL() : item?.url;
+  if (isUnshowable && src) $("name").append(". This browser cannot show its format, so this is what the model saw.");
+  if (src && src === $("preview").src) return;
+
+  const image = element("img", { id: "preview", alt: "The chosen photo", draggable: false, hidden: !src });
+  image.onload = () => image.classList.toggle("small", image.naturalWidth <= SMALL_SIDE);
+  image.onerror = () => {
+    item.isUnshowable = true; // the server reads more formats than a browser, such as HEIC
+    render();
+  };
+  $("preview").replaceWith(src ? Object.assign(image, { src }) : image);
+});
+
+const showFiles = whenChanged((items) => {
+  $("files").hidden = items.length < 2;
+  $("files").replaceChildren(...items.map(fileRow));
+});
+
+function fileRow(item) {
+  const outcome = element("span", {});
+  const button = element("button", { type: "button", onclick: () => select(item) }, isolated(item.file.name), outcome);
+  item.showRow = whenChanged((answer, failure, isCurrent) => {
+    button.ariaCurrent = isCurrent;
+    outcome.className = failure ? "error" : "";
+    outcome.replaceChildren(...(answer ? [...guess(answer), answer.unfamiliar ? ", unfamiliar" : ""] : [failure?.message ?? "…"]));
+  });
+  return element("li", {}, button);
+}
+
+const showDetails = whenChanged((answer) => {
+  $("details").hidden = !answer;
+  const ranked = Object.entries(answer?.probabilities ?? {}).sort((a, b) => b[1] - a[1]);
+  const bar = ([label, share]) =>
+    element("li", {}, isolated(label), element("progress", { value: share, ariaLabel: label }), element("span", {}, percent(share)));
+  $("bars").replaceChildren(...ranked.slice(0, MOST_BARS).map(bar));
+  $("actual").replaceChildren(...ranked.map(([label]) => new Option(label, label, false, label === answer.label)));
+  if (!answer) return;
+  const { file, url } = state.current;
+  $("curl").textContent = curlLine(answer.path, file, state.token);
+  Object.assign($("save"), { href: url, download: file.name }).replaceChildren(isolated(file.name));
+});
+
+const showFeedback = whenChanged((answer, feedback) => {
+  $("send").ariaDisabled = $("actual").disabled = Boolean(feedback && !feedback.failure);
+  $("receipt").className = feedback?.failure ? "error" : "";
+  if (!feedback) return $("receipt").replaceChildren();
+  $("actual").value = feedback.actual;
+  const receipt = `Counted as ${feedback.actual === answer.label ? "right" : "wrong"} in version ${answer.version}'s live accuracy.`;
+  $("receipt").textContent = feedback.failure?.message ?? (feedback.isSending ? "Sending…" : receipt);
+});
