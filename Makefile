@@ -83,7 +83,16 @@ apt_unpack = $(call have,$(1)) || ! command -v apt-get >/dev/null || { $(SUDO) a
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.train: pyproject.toml | $(BIN)/pip
+# PyPI's torch for Linux is a CUDA build of several gigabytes, which is of no use without the GPU.
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+$(VENV)/.torch: | $(BIN)/pip
+	@test "$$(uname)" != Linux || nvidia-smi >/dev/null 2>&1 || \
+		PIP_CONFIG_FILE=/dev/null $(BIN)/pip --isolated install -q --retries 1 --timeout 10 \
+			--index-url $(TORCH_INDEX) torch torchvision 2>/dev/null || \
+		echo "Cannot get torch's CPU build from $(TORCH_INDEX), so PyPI's will be installed."
+	@touch $@
+
+$(VENV)/.train: pyproject.toml | $(VENV)/.torch
 	$(BIN)/pip install -q -e '.[train]'
 	@touch $@
 

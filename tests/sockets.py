@@ -117,3 +117,8 @@ class Http2:
 
     def __exit__(self, *_):
         self._socket.close()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as trial:
+        return trial.getsockname()[1]

@@ -21,12 +21,19 @@ _SARTOR = [sys.executable, "-m", "sartor_cli"]
 
 
 @click.command()
-@click.option("--model", type=click.Choice(models.NAMES), default="softmax")
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0)
+@click.option(
+    "--model", type=click.Choice(models.NAMES), default="softmax", help="The kind of model."
+)
+@click.option(
+    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Decides the random choices."
+)
 @json_flag
 @click.pass_context
 def demo(context: click.Context, model: str, seed: int, as_json: bool) -> None:
-    """Train on Fashion-MNIST, serve on a free port, evaluate over gRPC, and stop."""
+    """Train, serve and evaluate on Fashion-MNIST.
+
+    The server takes a free port, and is stopped afterwards. No model is left behind.
+    """
     require_extra("train")
     with tempfile.TemporaryDirectory(prefix="sartor-") as folder:
         path = Path(folder, f"fashion-mnist-{model}.onnx")

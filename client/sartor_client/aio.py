@@ -38,7 +38,7 @@ class AsyncClient:
             answers = await asyncio.to_thread(self._remote.classify_batch, images, options, wanted)
         finally:
             wanted.cancel()
-        return answers.with_paths(paths)
+        return answers.of(images, paths)
 
     async def stream(
         self,
@@ -63,10 +63,10 @@ class AsyncClient:
             reader.shutdown(wait=False)
 
     async def evaluate(
-        self, data: "Given | None" = None, *, model: str = "", version: int = 0
+        self, data: "Given | Any" = None, y: Any = None, *, model: str = "", version: int = 0
     ) -> "Evaluation":
         return await asyncio.to_thread(
-            Classifier(self._remote).evaluate, data, model=model, version=version
+            Classifier(self._remote).evaluate, data, y, model=model, version=version
         )
 
     async def feedback(

@@ -1,7 +1,7 @@
 """The methods that a server's client and a model in this process have in common."""
 
 from collections.abc import Generator, Iterable
-from typing import TYPE_CHECKING, Protocol, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypedDict, Unpack
 
 from sartor_client import inputs
 from sartor_client.inputs import BATCH_SIZE, Image, Images
@@ -54,7 +54,7 @@ class Classifier:
         list of images. A `timeout` given here covers the whole call."""
         paths: list[str | None] = []
         answers = self._backend.classify_batch(inputs.noting_paths(images, paths), options)
-        return answers.with_paths(paths)
+        return answers.of(images, paths)
 
     def stream(
         self, source: Source, *, batch_size: int = BATCH_SIZE, **options: Unpack[Options]
@@ -68,16 +68,17 @@ class Classifier:
 
     def evaluate(
         self,
-        data: "Given | None" = None,
+        data: "Given | Any" = None,
+        y: Any = None,
         *,
         model: str = "",
         version: int = 0,
         batch_size: int = BATCH_SIZE,
     ) -> "Evaluation":
-        """Measure the model on labelled images: what `--data` takes, or (images, labels)."""
+        """Measure the model on labelled images: what `--data` takes, or images and their `y`."""
         from sartor_client.evaluation.measuring import evaluate
 
-        return evaluate(self, model, version, data, batch_size)
+        return evaluate(self, model, version, data if y is None else (data, y), batch_size)
 
     def models(self, *, loaded_only: bool = False) -> Listing:
         """`loaded_only` leaves out the stored versions, which is quicker where there are many."""

@@ -135,6 +135,8 @@ def noting_paths(images: Any, paths: list[str | None]) -> Any:
     """The same images. Once they have been read, `paths` has each one's path or None."""
     if is_array(images) and np.asarray(images).dtype.kind not in "UO":
         return images
+    if hasattr(images, "columns"):
+        raise BadInput('pass one column of the table, such as table["path"]')
     many = [images] if is_single(images) else images
 
     def noted(image: Any) -> Any:

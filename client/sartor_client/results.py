@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 import numpy as np
 
@@ -85,6 +85,7 @@ class Predictions:
     errors: dict[int, BadInput]  # by position
     seconds: float  # from sending to the answer; for joined batches, the longest
     paths: Sequence[str | None] = ()  # from `classify_batch`, if any image was given by its path
+    index: Any = None  # of the pandas Series that the images came in, so that rows line up with it
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -109,21 +110,17 @@ class Predictions:
         )
 
     def split(self, counts: Iterable[int]) -> Iterator[Self]:
-        """The reverse of `join`, for answers without errors."""
+        """The reverse of `join`."""
         stop = 0
         for count in counts:
-            rows = slice(stop, stop := stop + count)
-            arrays = (
-                self.label_ids[rows],
-                self.confidences[rows],
-                self.probabilities[rows],
-                self.unfamiliar[rows],
-            )
-            pictures = None if self.pictures is None else self.pictures[rows]
-            yield type(self)(self.model, self.classes, *arrays, pictures, {}, self.seconds)
+            yield self._sliced(slice(stop, stop := stop + count))
 
-    def with_paths(self, paths: Sequence[str | None]) -> Self:
-        return replace(self, paths=paths) if any(paths) else self
+    def of(self, images: Any, paths: Sequence[str | None]) -> Self:
+        """With what is known of where the images came from."""
+        index = images.index if hasattr(images, "iloc") else None
+        if index is None and not any(paths):
+            return self
+        return replace(self, paths=paths if any(paths) else (), index=index)
 
     def to_pandas(self, probabilities: bool = False) -> "pandas.DataFrame":
         """A row for each image, also for one that failed. It can have a column for each class."""
@@ -132,7 +129,8 @@ class Predictions:
             shares = np.where(self.label_ids[:, np.newaxis] < 0, np.nan, self.probabilities)
             columns |= {f"p({name})": it for name, it in zip(self.classes, shares.T, strict=True)}
         texts = dict.fromkeys(["path", "label", "error"], "string")
-        return tables.data_frame(columns, texts | {"label_id": "Int32"})
+        frame = tables.data_frame(columns, texts | {"label_id": "Int32"})
+        return frame if self.index is None else frame.set_axis(self.index)
 
     def _columns(self, count: int) -> dict[str, Any]:
         label_ids = self.label_ids[:count]
@@ -171,14 +169,36 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.label_ids)
 
-    def __getitem__(self, index: int) -> "Prediction":
+    @overload
+    def __getitem__(self, index: int) -> "Prediction": ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> "Prediction | Self":
+        if isinstance(index, slice):
+            return self._sliced(index)
         index = range(len(self))[index]
         if index in self.errors:
             raise self.errors[index]
         return Prediction(self, index)
 
     def __iter__(self) -> Iterator["Prediction"]:
-        return map(self.__getitem__, range(len(self)))
+        return (self[at] for at in range(len(self)))
+
+    def _sliced(self, rows: slice) -> Self:
+        kept = enumerate(range(len(self))[rows]) if self.errors else []
+        return type(self)(
+            self.model,
+            self.classes,
+            self.label_ids[rows],
+            self.confidences[rows],
+            self.probabilities[rows],
+            self.unfamiliar[rows],
+            None if self.pictures is None else self.pictures[rows],
+            {new: self.errors[old] for new, old in kept if old in self.errors},
+            self.seconds,
+            self.paths[rows],
+            None if self.index is None else self.index[rows],
+        )
 
 
 class Prediction:

@@ -37,10 +37,16 @@ _name = click.option("--name", help="The model.  [default: the only one in FOLDE
 def _model_checks(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option(
-            "--allow-changes", is_flag=True, help="Accept another image size or other labels."
+            "--allow-changes",
+            is_flag=True,
+            help="Let a new version have another image size or other labels.",
         ),
-        click.option("--min-accuracy", type=SHARE, help="What a model needs on --gate-data."),
-        click.option("--gate-data", help=f"Test each model on this first. {DATA_HELP}"),
+        click.option(
+            "--min-accuracy", type=SHARE, help="Refuse a model below this accuracy on --gate-data."
+        ),
+        click.option(
+            "--gate-data", help=f"Test each model on this data before using it. {DATA_HELP}"
+        ),
     ):
         command = option(command)
     return command
@@ -69,47 +75,91 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
 @click.command()
 @click.argument("path", type=click.Path(path_type=Path), default="models")
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
-@click.option("--port", type=_PORT, default=50051, help="For gRPC. 0 picks a free port.")
-@click.option("--http-port", type=_PORT, default=8000, help="For REST, metrics and the web page.")
+@click.option("--port", type=_PORT, default=50051, help="The gRPC port. 0 picks a free one.")
+@click.option(
+    "--http-port", type=_PORT, default=8000, help="The port for HTTP, metrics and the web page."
+)
 @click.option(
     "--grpc-stack",
     type=click.Choice(["h2corn", "grpcio"]),
     default="h2corn",
     help="The gRPC server. grpcio is the slower reference.",
 )
-@click.option("--workers", default="1", callback=_worker_count, help="Processes, or auto.")
+@click.option(
+    "--workers",
+    default="1",
+    callback=_worker_count,
+    help="How many processes serve, or auto for one on each CPU.",
+)
 @click.option("--default-model", help="The model for requests that name none.")
 @_model_checks
-@click.option("--poll-interval", type=_SECONDS, default=0.5, help="Seconds between looks at PATH.")
+@click.option(
+    "--poll-interval",
+    type=_SECONDS,
+    default=0.5,
+    help="Seconds between checks of PATH for changes.",
+)
 @click.option("--token-file", type=IN_FILE, help="Require this token. Or set SARTOR_TOKEN.")
 @click.option("--tls-cert", type=IN_FILE, help="The server's PEM certificate chain.")
-@click.option("--tls-key", type=IN_FILE, help="Its PEM key.")
+@click.option("--tls-key", type=IN_FILE, help="The PEM key for --tls-cert.")
 @click.option("--tls-client-ca", type=IN_FILE, help="Require client certificates from this CA.")
 @click.option("--probe-port", type=_PORT, help="With TLS: a plaintext port for gRPC health alone.")
-@click.option("--allow-host", multiple=True, help="A name of this server, or of its proxy.")
+@click.option(
+    "--allow-host",
+    multiple=True,
+    help="A host name by which browsers reach this server or its proxy.",
+)
 @click.option(
     "--http10/--no-http10",
     default=None,
-    help="Also take HTTP/1.0, which slows HTTP.  [default: with --allow-host]",
+    help="Also accept HTTP/1.0, which slows HTTP.  [default: on with --allow-host]",
 )
-@click.option("--max-queued-mb", type=_COUNT, default=96, help="Messages held, in each worker.")
-@click.option("--max-decode-mb", type=_COUNT, default=440, help="For decoding, in each worker.")
-@click.option("--max-connections", type=_COUNT, default=1024, help="On each port of each worker.")
-@click.option("--max-calls", type=_COUNT, default=512, help="Calls in progress, in each worker.")
-@click.option("--max-streams", type=_COUNT, default=64, help="Open streams, in each worker.")
-@click.option("--connection-age", type=_SECONDS, default=60.0, help="Seconds until a reconnect.")
+@click.option(
+    "--max-queued-mb",
+    type=_COUNT,
+    default=96,
+    help="MiB of requests and answers that a worker may hold.",
+)
+@click.option(
+    "--max-decode-mb",
+    type=_COUNT,
+    default=440,
+    help="MiB that a worker may use to decode image files.",
+)
+@click.option(
+    "--max-connections",
+    type=_COUNT,
+    default=1024,
+    help="Connections that a worker keeps open on each port.",
+)
+@click.option("--max-calls", type=_COUNT, default=512, help="Calls that a worker takes at once.")
+@click.option("--max-streams", type=_COUNT, default=64, help="Streams that a worker keeps open.")
+@click.option(
+    "--connection-age",
+    type=_SECONDS,
+    default=60.0,
+    help="Seconds after which gRPC clients are asked to reconnect.",
+)
 @click.option(
     "--notice", type=_SECONDS, default=0.3, help="Seconds to go on serving after SIGTERM."
 )
 @click.option("--grace", type=_SECONDS, default=8.0, help="Seconds to finish work when stopping.")
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", help="The log's format."
+)
 @click.option(
     "--access-log", is_flag=True, help="Log every request, not only failed and slow ones."
 )
-@click.option("--slow-seconds", type=_SECONDS, default=1.0, help="Log requests that take longer.")
+@click.option(
+    "--slow-seconds", type=_SECONDS, default=1.0, help="Log requests that take longer than this."
+)
 @click.option("--capture", type=_FOLDER, help="Keep doubtful and unfamiliar image files here.")
-@click.option("--capture-below", type=SHARE, default=0.7, help="The confidence that is doubtful.")
-@click.option("--capture-mb", type=_COUNT, default=1024, help="The most that --capture may hold.")
+@click.option(
+    "--capture-below", type=SHARE, default=0.7, help="An answer below this confidence is doubtful."
+)
+@click.option(
+    "--capture-mb", type=_COUNT, default=1024, help="MiB that the --capture folder may hold."
+)
 def serve(
     gate_data: str | None, min_accuracy: float | None, token_file: Path | None, **options: Any
 ) -> None:
@@ -149,12 +199,17 @@ def serve(
 @_folder
 @click.option("--name", help="The name to serve it under.  [default: the file's stem]")
 @click.option(
-    "--traffic", metavar="PERCENT", callback=_percent, help="Start it as a canary with this share."
+    "--traffic",
+    metavar="PERCENT",
+    callback=_percent,
+    help="Give it only this share of the requests, as a canary.",
 )
 @click.option(
     "--shadow", is_flag=True, help="Only run it on copies of the live version's requests."
 )
-@click.option("--allow-worse", is_flag=True, help="Accept a card that is clearly worse.")
+@click.option(
+    "--allow-worse", is_flag=True, help="Publish it even if it tests worse than the live version."
+)
 @_model_checks
 @json_flag
 def publish(
@@ -189,7 +244,10 @@ def publish(
 @_folder
 @_name
 @click.option(
-    "--traffic", metavar="PERCENT", callback=_percent, help="Keep it on trial, with this share."
+    "--traffic",
+    metavar="PERCENT",
+    callback=_percent,
+    help="Make it a canary with this share of the requests, not live.",
 )
 @json_flag
 def promote(folder: Path, name: str | None, traffic: float | None, as_json: bool) -> None:

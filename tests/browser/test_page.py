@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from sklearn.datasets import load_sample_image
 
 from sartor_core import model_file
-from tests.harness import outside_data, png, program, sartor, wait_for
+from tests.harness import card_of, outside_data, png, program, sartor, wait_for
 from tests.nginx import nginx
 from tests.shapes import picture, saved, write_shapes
 
@@ -52,7 +52,7 @@ def test_it_follows_a_publish_and_a_rollback(page, serve, folder, models, pick):
     shows(page, "#card", "template")
     sartor("rollback", folder)
     shows(page, "#remark", "Version 1 answered in")
-    shows(page, "#card", "84.46%")
+    shows(page, "#card", "softmax")
     page.select_option("#model", label="shop, version 2 only (rolled back)")
     shows(page, "#remark", "Version 2 answered in")
     shutil.rmtree(folder / "shop/2")
@@ -207,7 +207,8 @@ def test_a_newcomer_with_only_a_keyboard(page, serve, folder, tmp_path):
     assert b'"Trouser"' in subprocess.check_output(line, shell=True, cwd=tmp_path, env=direct)
     reach("summary")
     page.keyboard.press("Enter")
-    expect(page.locator("dt:text-is('Accuracy') + dd")).to_have_text("84.46%")
+    accuracy = card_of(folder / "shop/1/model.onnx").metrics["test_accuracy"]
+    expect(page.locator("dt:text-is('Accuracy') + dd")).to_have_text(f"{accuracy:.2%}")
 
 
 def test_a_photo_and_then_a_drawing(page, server):
@@ -269,3 +270,36 @@ def test_a_photo_model_shows_colour_and_marks_other_things(page, serve, here):
         shows(page, "#answer", re.compile(answer))
     middle = page.evaluate("[...seen.getContext('2d').getImageData(42, 42, 1, 1).data]")
     assert middle == [100, 10, 40, 255]
+
+
+def test_a_canarys_answers_are_marked_and_go_with_it(page, serve, folder, models, fashion):
+    publish(folder, models / "template.onnx", "--traffic", 50)
+    visit(page, serve(folder))
+    shows(page, "#model option:checked", "version 1, and 2 for 50%")
+    page.set_input_files("#file", [file(png(it)) for it in fashion.images[:30]])
+    shows(page, "#count", "30 files: 30 answered")
+    shows(page, "#files", "by version 2")
+    sartor("rollback", folder)
+    expect(page.locator("#files")).not_to_contain_text("by version 2")
+    shows(page, "#count", "30 files: 30 answered")
+
+
+def test_photos_and_their_feedback_outlast_a_drawing(page, serve, folder, pick):
+    visit(page, serve(folder))
+    pick(BOOT)
+    page.click("#send")
+    shows(page, "#receipt", "Counted as right")
+    page.click("#draw-mode")
+    page.click("#canvas")
+    shows(page, "#remark", "answered")
+    page.click("#photo-mode")
+    shows(page, "#answer", "Ankle boot")
+    shows(page, "#receipt", "Counted as right")
+    expect(page.locator("#preview")).to_have_js_property("naturalWidth", 28)
+
+
+def test_it_says_when_its_model_has_gone(page, serve, folder, models):
+    publish(folder, models / "template.onnx", name="stall")
+    visit(page, serve(folder))
+    shutil.rmtree(folder / "shop")
+    shows(page, "#problem", "shop is no longer served, so stall answers now.")

@@ -128,8 +128,9 @@ def test_one_image_of_two_classes(page, report, here, fashion):
 
 def test_the_mistakes_and_the_advice(page, report, models):
     result = report(models / "softmax.onnx")
-    expect(page.locator("body")).to_contain_text("with 1,554 mistakes")
-    expect(page.locator("body")).to_contain_text("the first 24 of 1,554")
+    wrong = result["total"] - result["correct"]
+    expect(page.locator("body")).to_contain_text(f"with {wrong:,} mistakes")
+    expect(page.locator("body")).to_contain_text(f"the first 24 of {wrong:,}")
     confusion = np.array(result["confusion"]) * (1 - np.eye(10))
     counts = [int(it.split()[0]) for it in page.locator(".confusion h3 span").all_inner_texts()]
     assert counts == sorted(confusion.flat, reverse=True)[:10]

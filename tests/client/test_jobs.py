@@ -1,5 +1,6 @@
 """`classify --out`, which must end with one row for each file whatever happens meanwhile."""
 
+import re
 import subprocess
 
 import pandas as pd
@@ -34,7 +35,15 @@ def test_resuming_from_any_cut_gives_the_unbroken_file(job, here, out):
     whole = (here / out).read_bytes()
     assert whole.count(b"\n") == 46 + out.endswith(".csv")
     line_ends = [at + 1 for at, byte in enumerate(whole) if byte == 10]
-    for cut in [0, 5, *line_ends[:2], *range(200, len(whole), 997), len(whole) - 1, len(whole)]:
+    for cut in [
+        0,
+        5,
+        *line_ends[:2],
+        *range(line_ends[2] - 12, line_ends[2]),
+        *range(200, len(whole), 997),
+        len(whole) - 1,
+        len(whole),
+    ]:
         (here / out).write_bytes(whole[:cut])
         job(*flags, "--resume")
         assert (here / out).read_bytes() == whole, cut
@@ -96,3 +105,25 @@ def test_a_job_that_is_killed_three_times(where, here, fashion, models, server):
     subprocess.run([*command, out], check=True)
     assert out.read_bytes() == (here / "whole.csv").read_bytes()
     assert pd.read_csv(out).path.nunique() == 20_000
+
+
+@pytest.mark.parametrize("out", ["rows.csv", "rows.jsonl"])
+@pytest.mark.parametrize("ending", ["", "\r\n\r\n"])
+def test_resuming_keeps_what_was_edited_by_hand(job, here, fashion, out, ending):
+    job("in/0.png", "in/1.png", "--out", out, status=0)
+    lines = (here / out).read_text().splitlines()
+    edited = (
+        "\ufeff"
+        + "\r\n".join([*lines[:-1], re.sub("|".join(fashion.classes), "Mine", lines[-1])])
+        + ending
+    )
+    assert "Mine" in edited
+    (here / out).write_bytes(edited.encode())
+    said = job("in/0.png", "in/1.png", "in/2.png", "--out", out, "--resume", status=0).stderr
+    assert "3 rows: 1 new" in said
+    rows = (
+        pd.read_csv(out)
+        if out.endswith("csv")
+        else pd.read_json(out, lines=True, encoding="utf-8-sig")
+    )
+    assert (len(rows), rows.label[1]) == (3, "Mine")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import sartor
@@ -138,3 +139,27 @@ def test_evaluate_decodes_each_small_file_once(models, fashion, here, monkeypatc
         == model.evaluate((fashion.images[:50], fashion.labels[:50])).correct
     )
     assert len(opened) == 50
+
+
+def test_answers_line_up_with_a_shuffled_series_and_can_be_sliced(models, fashion):
+    files = [png(it) for it in fashion.images[:20]] + [b"junk"]
+    model, table = sartor.load(models / "softmax.onnx"), pd.DataFrame({"file": files})
+    table = table.sample(frac=1, random_state=0)
+    table["label"] = model.classify_batch(table.file).to_pandas().label
+    answers = model.classify_batch(files)
+    assert table.sort_index().label[:20].tolist() == answers.labels[:20]
+    assert (answers[-2:].labels, list(answers[-2:].errors)) == (answers.labels[-2:], [1])
+
+
+def test_labels_as_pandas_and_dictionaries_hold_them(fashion):
+    images, numbers = fashion.images[:1000], fashion.labels[:1000]
+    names = np.array(fashion.classes, object)[numbers]
+    by_number = dict(reversed([*enumerate(fashion.classes)]))
+    assert sartor.train(images, numbers, labels=by_number, epochs=1).labels == fashion.classes
+    one_hot = sartor.train(images, pd.get_dummies(names), epochs=1)
+    assert one_hot.evaluate(images, names).accuracy > 0.4
+    for missing in (np.nan, None, pd.NA):
+        with pytest.raises(sartor.BadInput, match="image 3 has no label"):
+            sartor.train(images, [*names[:3], missing, *names[4:]])
+    with pytest.raises(sartor.BadInput, match="a folder for each class"):
+        sartor.train(["a.jpg", "b.jpg"], ["mug", "plate"])

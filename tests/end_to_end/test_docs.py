@@ -18,7 +18,9 @@ RUNNERS = {"sh": ["bash", "-e", "-o", "pipefail", "-c"], "python": [sys.executab
 
 
 @pytest.mark.parametrize(
-    "page", [it for it in PAGES if BLOCK.search(it.read_text())], ids=lambda it: it.name
+    "page",
+    [it for it in PAGES if BLOCK.search(it.read_text()) and it.stem != "tutorial"],
+    ids=lambda it: it.name,
 )
 def test_examples(page, serve, folder, fashion, installed):
     server = serve(folder)

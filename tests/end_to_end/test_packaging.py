@@ -1,11 +1,12 @@
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
 
 import pytest
 
-from tests.harness import SARTOR
+from tests.harness import ROOT, SARTOR, program
 
 
 def test_the_demo_from_a_built_wheel(wheel, installed, tmp_path):
@@ -33,3 +34,25 @@ def test_a_missing_extra_is_named(command, absent, extra):
     script = f"import sys; sys.modules['{absent}'] = None; from sartor_cli.main import main; main()"
     result = subprocess.run([sys.executable, "-c", script, command], capture_output=True, text=True)
     assert (result.returncode, f"sartor[{extra}]" in result.stderr) == (2, True)
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or bool(shutil.which("nvidia-smi")), reason="takes PyPI's"
+)
+@pytest.mark.parametrize("is_there", [True, False])
+def test_make_takes_the_cpu_torch_if_its_index_is_there(tmp_path, is_there):
+    for name in ["torch", "torchvision"] if is_there else []:
+        (folder := tmp_path / "index" / name).mkdir(parents=True)
+        (folder / "index.html").write_text(f'<a href="{name}-1+cpu-py3-none-any.whl">wheel</a>')
+        with zipfile.ZipFile(folder / f"{name}-1+cpu-py3-none-any.whl", "w") as wheel:
+            info = f"{name}-1+cpu.dist-info"
+            wheel.writestr(
+                f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1+cpu\n"
+            )
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr(f"{info}/RECORD", "")
+    venv, index = tmp_path / "venv", (tmp_path / "index").as_uri()
+    make = [program("make"), f"VENV={venv}", f"TORCH_INDEX={index}", f"{venv}/.torch"]
+    said = subprocess.check_output(make, cwd=ROOT, text=True)
+    assert ("PyPI's will be installed" in said) != is_there
+    assert len(list(venv.glob("lib/*/site-packages/torch*+cpu.dist-info"))) == 2 * is_there

@@ -50,17 +50,26 @@ def test_sgd_matches_torch():
     torch.testing.assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize(("classes", "units"), [(2, 1), (10, 10)])
-def test_the_logistic_gradient_matches_autograd(classes, units):
-    model = new_model("logistic", GLYPHS[:classes], classes)
-    images, y = loop.tensors(GLYPHS[:classes])
-    _, loss, gradients = model.gradients(model.inputs(images), y)
-    W, b = model.W.clone().requires_grad_(), model.b.clone().requires_grad_()
-    targets = torch.eye(classes)[y][:, -units:]
-    z = model.inputs(images) @ W + b
-    reference = functional.binary_cross_entropy_with_logits(z, targets, reduction="sum") / classes
-    torch.testing.assert_close(loss, reference)
-    torch.testing.assert_close(gradients, list(torch.autograd.grad(reference, [W, b])))
+def torchs_loss(kind, outputs, y):
+    targets = functional.one_hot(y).float()[:, -outputs.shape[1] :]
+    if kind == "softmax":
+        return functional.cross_entropy(outputs, y)
+    if kind == "linear":
+        return functional.mse_loss(outputs, targets, reduction="sum") / (2 * len(y))
+    return functional.binary_cross_entropy_with_logits(outputs, targets, reduction="sum") / len(y)
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+@pytest.mark.parametrize("kind", ["softmax", "logistic", "linear"])
+def test_a_step_follows_autograds_gradient(kind, classes):
+    torch.manual_seed(0)
+    X, y = torch.randn(30, 5), torch.arange(30) % classes
+    model = training.model_class(kind).kind(5, classes, Recipe().as_textbook())
+    W, b = (it.normal_().clone().requires_grad_() for it in (model.W, model.b))
+    reference = torchs_loss(kind, X @ W + b, y)
+    reference.backward()
+    torch.testing.assert_close(model.step(X, y, progress=0)[0], reference.detach())
+    torch.testing.assert_close([model.W, model.b], [W - 0.1 * W.grad, b - 0.1 * b.grad])
 
 
 @pytest.mark.parametrize("features", ["pixels", "columns"])

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict, get_args
 
@@ -12,7 +12,7 @@ from sartor_core.text import quoted
 from sartor_training import models
 from sartor_training.models import PRETRAINED
 
-Names = str | os.PathLike[str] | Sequence[str | int]
+Names = str | os.PathLike[str] | Sequence[str | int] | Mapping[int, str]
 
 
 class Flags(TypedDict, total=False):

@@ -1,7 +1,7 @@
 """From a user's data and flags to a model file, for the command and for Python alike."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -111,6 +111,8 @@ def _default_model(data: Data, flags: Flags) -> str:
 def _names(given: Names | None) -> tuple[list[str] | None, list[Path]]:
     if isinstance(given, str | os.PathLike):
         return files.read_names(os.fspath(given))
+    if isinstance(given, Mapping):  # by number
+        return [str(given[number]) for number in sorted(given)], []
     return None if given is None else list(map(str, given)), []
 
 

@@ -23,7 +23,7 @@ from sartor_training.fitting.calibration import best_temperature, folds
 from sartor_training.fitting.loop import Epoch, Fitted, fit, logits_of, tensors
 from sartor_training.fitting.recipe import Recipe
 from sartor_training.hub.sources import Source
-from sartor_training.models import PRETRAINED
+from sartor_training.models import CLASSES, PRETRAINED
 from sartor_training.models.base import Model
 from sartor_training.models.softmax import softmax
 from sartor_training.pretrained import fitting as pretrained
@@ -42,7 +42,8 @@ class Run(NamedTuple):
 
 
 def model_class(kind: str) -> type[Model]:
-    found: type[Model] = import_module(f"sartor_training.models.{kind}").MODEL
+    module, name = CLASSES[kind].split(".")
+    found: type[Model] = getattr(import_module(f"sartor_training.models.{module}"), name)
     return found
 
 
@@ -169,5 +170,5 @@ def _list_images(model: Model, data: Splits) -> None:
 
 
 def _numbers(values: torch.Tensor) -> str:
-    shown = ",".join(f"{round(value, 2) + 0.0:g}" for value in values[:64].tolist())
+    shown = ",".join(f"{round(value, 3) + 0.0:g}" for value in values[:64].tolist())
     return f"[{shown}{',…' * (len(values) > 64)}]"

@@ -7,7 +7,7 @@ import csv
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -34,7 +34,7 @@ class Output:
         """Strike the files that have rows off the plan. Nothing is changed unless all is well."""
         self._todo.execute("CREATE INDEX by_shown ON todo (shown)")
         strike = "DELETE FROM todo WHERE rowid = (SELECT min(rowid) FROM todo WHERE shown = ?)"
-        end = struck = 0
+        end, struck = 0, 0
         for row, end in self._earlier_rows():  # noqa: B007
             if row:
                 self._check(row, model, wanted)
@@ -45,8 +45,9 @@ class Output:
                 "none of its rows is for these files; run the job as before, in the same folder"
             )
         self._file.truncate(end)
-        if not end:
-            self.write(self._form.header)
+        self._file.seek(max(0, end - 1))
+        if self._file.read(1) != b"\n":
+            self.write("\n" if end else self._form.header)
 
     def count(self) -> int:
         return int(self._todo.execute("SELECT count(*) FROM todo").fetchone()[0])
@@ -63,32 +64,34 @@ class Output:
             raise BadInput(f"cannot write {self._path}: {error.strerror}") from error
 
     def _earlier_rows(self) -> Iterator[tuple[Row | None, int]]:
-        """Each whole line's row, and where it ends. A torn last line is left out."""
+        """Each line's row, and where it ends. A torn last line is left out."""
         self._file.seek(end := 0)
-        header = self._form.header.encode()
-        for number, line in enumerate(self._file, 1):
-            is_header, end = bool(header) and number == 1, end + len(line)
-            if not line.endswith(b"\n"):
-                start = header if is_header else b'{"path"'
+        header = self._form.header
+        for number, raw in enumerate(self._file, 1):
+            end, is_last = end + len(raw), not raw.endswith(b"\n")
+            line = raw.decode("utf-8-sig", "replace").rstrip("\r\n")  # as an editor may leave it
+            row, start = self._parsed(line), header or '{"path"'
+            if number == 1 and header and line.replace('"', "") == header.rstrip():
+                yield None, end
+            elif number == 1 and header and not (is_last and header.startswith(line)):
+                raise self._refusal(
+                    f"it has other columns than {header.rstrip()}. Give the same --top as before"
+                )
+            elif is_last and not (row and self._form.is_whole(row)):
                 if number == 1 and not (start.startswith(line) or line.startswith(start)):
                     raise self._refusal("it is not the output of `sartor classify`")
-                return
-            if is_header and line != header:
-                raise self._refusal("it has other columns; give the same --top as before")
-            yield None if is_header else self._parsed(line, number), end
+            elif row or not line:
+                yield row, end
+            else:
+                raise self._refusal(f"line {number:,} is not a row of `sartor classify`")
 
-    def _parsed(self, line: bytes, number: int) -> Row:
-        try:
-            row = self._form.parse(line.decode())
-            if (
-                isinstance(row["path"], str)
-                and row["digest"]
-                and ("error" in row or float(row["confidence"]))
-            ):
+    def _parsed(self, line: str) -> Row | None:
+        with suppress(ValueError, KeyError, TypeError, csv.Error):
+            row = self._form.parse(line)
+            has_outcome = "error" in row or float(row["confidence"])
+            if isinstance(row["path"], str) and row["digest"] and has_outcome:
                 return row
-        except (ValueError, KeyError, TypeError, csv.Error):
-            pass
-        raise self._refusal(f"line {number:,} is not a row of `sartor classify`")
+        return None
 
     def _check(self, row: Row, model: ModelRef, wanted: Wanted) -> None:
         if row["digest"] != model.digest:

@@ -89,11 +89,15 @@ class JsonLines:
     def parse(self, line: str) -> Row:
         return dict(json.loads(line))
 
+    def is_whole(self, row: Row) -> bool:
+        return True  # or it would not have parsed
+
 
 class Csv:
     shown = staticmethod(cell)
 
-    def __init__(self, top: int) -> None:
+    def __init__(self, top: int, labels: list[str]) -> None:
+        self._guesses = list(map(cell, labels))
         others = [f"{it}_{rank}" for rank in range(2, top + 1) for it in ("label", "confidence")]
         self._columns = ["path", "label", "label_id", "confidence", *others, "uncertain", "error"]
         self._columns += ["model", "version", "digest", "unfamiliar", "best_guess"]
@@ -113,5 +117,12 @@ class Csv:
         cells = zip(self._columns, next(csv.reader([line])), strict=True)
         row: Row = {name: text for name, text in cells if text}
         if "uncertain" in row:
-            row["uncertain"] = row["uncertain"] == "True"
+            row["uncertain"] = row["uncertain"].lower() == "true"
         return row
+
+    def is_whole(self, row: Row) -> bool:
+        """Whether its last cell cannot be the start of a longer one."""
+        last = row.get("best_guess", "")
+        may_go_on = any(it != last and it.startswith(last) for it in self._guesses)
+        is_quoted = "," in last or '"' in last  # and its closing quote may be missing
+        return "uncertain" not in row or (last in self._guesses and not may_go_on and not is_quoted)

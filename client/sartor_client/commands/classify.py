@@ -41,8 +41,15 @@ _JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 @options.connection
 @options.model
 @options.version
-@click.option("--top", type=click.IntRange(1), default=1, help="How many labels to give.")
-@click.option("--min-confidence", type=SHARE, default=0.0, help="Below this, answer uncertain.")
+@click.option(
+    "--top", type=click.IntRange(1), default=1, help="How many of the likeliest labels to give."
+)
+@click.option(
+    "--min-confidence",
+    type=SHARE,
+    default=0.0,
+    help="Mark answers below this confidence as uncertain.",
+)
 @click.option(
     "--pictures",
     "pictures_folder",
@@ -68,7 +75,7 @@ def classify(
     as_csv: bool,
     as_json: bool,
 ) -> None:
-    """Label image files, the images in folders, or standard input (-)."""
+    """Label image files, folders of them, or standard input (-)."""
     if not (paths or files_from):
         if sys.stdin.isatty():
             raise click.UsageError("name some image files or folders")
@@ -91,7 +98,7 @@ def classify(
         wanted = rows.Wanted(min(top, len(card.labels)), min_confidence)
         form: rows.Format = rows.Table(card.labels)
         if as_csv or as_json or out:
-            form = stored = rows.Csv(wanted.top) if as_csv else rows.JsonLines()
+            form = stored = rows.Csv(wanted.top, card.labels) if as_csv else rows.JsonLines()
         write: Callable[[str], None] = _print
         earlier = count = failed = 0
         if out:

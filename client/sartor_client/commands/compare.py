@@ -34,8 +34,14 @@ def _side(_context: click.Context, _argument: click.Parameter, text: str) -> Sid
 @options.connection
 @options.data
 @options.batch_size
-@click.option("--fail-on-regression", is_flag=True, help="Exit with 1 if B is really worse.")
-@click.option("--margin", type=SHARE, default=0.0, help="A loss to tolerate, such as 0.005.")
+@click.option(
+    "--fail-on-regression",
+    is_flag=True,
+    help="Exit with 1 if B is worse by more than chance and --margin.",
+)
+@click.option(
+    "--margin", type=SHARE, default=0.0, help="A loss of accuracy to tolerate, such as 0.005."
+)
 @click.option("--report", type=OUT_FILE, help="Write an HTML report, with the images that flipped.")
 @json_flag
 def compare(

@@ -14,7 +14,9 @@ from sartor_core.terminal import OUT_FILE, SHARE, check_outputs, json_flag, prin
 @options.version
 @options.data
 @options.batch_size
-@click.option("--min-accuracy", type=SHARE, help="Exit with 1 below this, such as 0.84.")
+@click.option(
+    "--min-accuracy", type=SHARE, help="Exit with 1 if the accuracy is below this, such as 0.84."
+)
 @click.option("--report", type=OUT_FILE, help="Write an HTML report.")
 @click.option("--predictions", type=OUT_FILE, help="Write a CSV row for each image.")
 @json_flag
@@ -29,7 +31,7 @@ def evaluate(
     predictions: Path | None,
     as_json: bool,
 ) -> None:
-    """Report how well a served model, or a model file, does on a test set."""
+    """Measure a served model, or a model file, on a test set."""
     check_outputs({"--report": report, "--predictions": predictions}, options.model_files(model))
     classifier, name = options.open_model(connect, model)
     with classifier:

@@ -24,7 +24,10 @@ class _Version(NamedTuple):
 @options.connection
 @json_flag
 def models(connect: options.Connect, as_json: bool) -> None:
-    """List a server's models, how each version is doing, and the files that it refused."""
+    """List a server's models, and how each version is doing.
+
+    It also lists the files that the server refused, with the reasons.
+    """
     with connect(None) as client:
         listing, counted = client.models(), client.statistics()
     versions = [
@@ -101,7 +104,10 @@ def _record(version: _Version) -> dict[str, object]:
 @click.command()
 @options.connection
 def health(connect: options.Connect) -> None:
-    """Exit with 0 if the server is serving, 1 if it is not, and 3 if it is unreachable."""
+    """Check whether a server is ready.
+
+    It exits with 0 if so, 1 if not, and 3 if the server cannot be reached.
+    """
     with connect(None) as client:
         healthy = client.is_healthy()
     click.echo("SERVING" if healthy else "NOT_SERVING")

@@ -23,27 +23,46 @@ Connect = Callable[[str | None], Client]  # to the given target, or else to --ta
 model = click.option(
     "--model",
     default="",
+    show_default=False,
     help="A served model, or an .onnx file to run here.  [default: the server's default model]",
 )
 version = click.option(
-    "--version", type=click.IntRange(0, 2**63), default=0, help="0 is the live one."
+    "--version",
+    type=click.IntRange(0, 2**63 - 1),
+    default=0,
+    help="The model's version. 0 means the live one.",
 )
 data = click.option("--data", help=f"{DATA_HELP}  [default: the model's, if built in]")
 batch_size = click.option(
-    "--batch-size", type=click.IntRange(1, MAX_IMAGES_PER_REQUEST), default=BATCH_SIZE
+    "--batch-size",
+    type=click.IntRange(1, MAX_IMAGES_PER_REQUEST),
+    default=BATCH_SIZE,
+    help="Images in each message.",
 )
 
 _CONNECTION = [
-    click.option("--target", default=TARGET, help="HOST:PORT, or several with commas."),
     click.option(
-        "--timeout", type=click.FloatRange(0.001, 1e6), default=30.0, help="Seconds for an answer."
+        "--target", default=TARGET, help="The server, as HOST:PORT. Separate several with commas."
     ),
-    click.option("--streams", type=click.IntRange(1, 16), default=2, help="Connections, at least."),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0.001, 1e6),
+        default=30.0,
+        help="Seconds to wait for each answer.",
+    ),
+    click.option(
+        "--streams",
+        type=click.IntRange(1, 16),
+        default=2,
+        help="The least number of connections to open.",
+    ),
     click.option("--token-file", type=IN_FILE, help="The server's token. Or set SARTOR_TOKEN."),
-    click.option("--tls", is_flag=True, help="Use TLS with the public roots."),
-    click.option("--tls-ca", type=IN_FILE, help="Use TLS and trust this CA."),
+    click.option(
+        "--tls", is_flag=True, help="Use TLS, and trust the public certificate authorities."
+    ),
+    click.option("--tls-ca", type=IN_FILE, help="Use TLS, and trust this certificate authority."),
     click.option("--tls-cert", type=IN_FILE, help="A client certificate, for mutual TLS."),
-    click.option("--tls-key", type=IN_FILE, help="Its key."),
+    click.option("--tls-key", type=IN_FILE, help="The key for --tls-cert."),
 ]
 
 

@@ -55,11 +55,13 @@ def write_comparison(path: Path, a: Evaluation, b: Evaluation, result: dict[str,
         shown = _most_confident(wrong.outcomes, flipped)[:_FLIPS]
         return list(zip(_tiles(a, shown), _tiles(b, shown), strict=True))
 
+    present = set(a.outcomes.truth.tolist())
     pages.write(
         path,
         "sartor_client.evaluation/comparison.html",
         result=result,
         short=short_names(a.model.card.labels + b.model.card.labels, _NAME_LENGTH),
+        without_images=[it for at, it in enumerate(a.model.card.labels) if at not in present],
         lost=flips(a, b),
         gained=flips(b, a),
     )

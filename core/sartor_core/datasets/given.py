@@ -27,7 +27,15 @@ class Arrays:
             images, labels = map(np.asarray, pair)
         except ValueError as error:
             raise BadInput(f"the images must all have one size: {error}") from error
-        if labels.dtype.kind == "O":  # as from pandas
+        if images.dtype.kind in "UO":
+            raise BadInput("the images must be pixels; put files in a folder for each class")
+        if hasattr(pair[1], "columns") and labels.shape[1] > 1:  # one-hot, from pandas
+            labels = pair[1].columns.to_numpy()[from_arrays(str(self), images, labels).labels]
+        elif labels.dtype.kind in "UO":
+            for at, label in enumerate(np.asarray(pair[1], object).ravel()):
+                if not isinstance(label, str) and str(label) in ("None", "nan", "<NA>"):
+                    raise BadInput(f"image {at} has no label")
+        if labels.dtype.kind == "O":
             labels = np.array(labels.tolist())
         return from_arrays(str(self), images, labels)
 

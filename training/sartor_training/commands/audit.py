@@ -25,7 +25,10 @@ from sartor_training.pretrained import backbones
 def audit(
     data: str, labels: list[str] | None, backbone: str | None, report: Path | None, as_json: bool
 ) -> None:
-    """List a data set's doubtful labels, duplicates and unreadable files. It changes nothing."""
+    """Find wrong labels, duplicates and unreadable files.
+
+    It changes nothing.
+    """
     require_extra("backbone")
     source = backbones.find(backbone) if backbone or datasets.holds_photos(data) else None
     check_outputs({"--report": report}, source.files if source else [])

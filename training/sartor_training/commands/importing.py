@@ -59,7 +59,9 @@ def _per_channel(
     help="The side of that middle square.  [default: the model's size]",
 )
 @click.option(
-    "--interpolation", type=click.Choice(get_args(Interpolation)), help="[default: bilinear]"
+    "--interpolation",
+    type=click.Choice(get_args(Interpolation)),
+    help="How photos are resized.  [default: bilinear]",
 )
 @options.labels
 @click.option(
@@ -81,7 +83,7 @@ def _per_channel(
 )
 @options.transposed
 @click.option("--data", help=f"Measure and calibrate the model on this. {DATA_HELP}")
-@click.option("--out", type=OUT_FILE, help="[default: models/FILE]")
+@click.option("--out", type=OUT_FILE, help="The file to write.  [default: models/FILE]")
 @json_flag
 def import_(source: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     """Wrap someone else's classifier as a Sartor model.

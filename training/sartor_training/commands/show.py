@@ -20,9 +20,11 @@ _PHOTO_FORM = ImageForm.whole((112, 112, 3), Scaling([112]))
 @click.command()
 @options.data
 @options.labels
-@click.option("--split", type=click.Choice(["train", "test"]), default="train")
+@click.option(
+    "--split", type=click.Choice(["train", "test"]), default="train", help="Which part to draw."
+)
 @click.option("--count", type=click.IntRange(1, 200), default=30, help="How many images to draw.")
-@click.option("--out", type=OUT_FILE, help="[default: images.png]")
+@click.option("--out", type=OUT_FILE, help="The file to write.  [default: images.png]")
 def show(
     data: str, labels: list[str] | None, split: datasets.Split, count: int, out: Path | None
 ) -> None:

@@ -12,23 +12,29 @@ from sartor_training.flags import CHOICES, Flags
 @click.option(
     "--model",
     type=click.Choice(CHOICES["model"]),
-    help="[default: pretrained for a folder of photos, else softmax]",
+    help="The kind of model.  [default: pretrained for a folder of photos, else softmax]",
 )
 @options.backbone
 @click.option(
     "--features",
     type=click.Choice(CHOICES["features"]),
-    help="What the model sees.  [default: pixels]",
+    help="What the model sees: pixels, column sums, or column and row sums.  [default: pixels]",
 )
-@click.option("--recipe", type=click.Choice(CHOICES["recipe"]), default="fast")
+@click.option(
+    "--recipe",
+    type=click.Choice(CHOICES["recipe"]),
+    default="fast",
+    help="How to train: fast, or textbook for plain SGD.",
+)
 @options.data
 @click.option("--labels", help=options.LABELS_HELP)
-@click.option("--classes", help="Train on these alone, by name or number: a,b.")
-@click.option("--resize", type=int, help="Train on images of this side.")
+@click.option("--classes", help="Train on only these classes, by name or number: a,b.")
+@click.option("--resize", type=int, help="Resize the images to this many pixels a side.")
 @click.option(
     "--colour/--grey",
     default=None,
-    help="For models other than pretrained.  [default: grey for photos, else as the images are]",
+    help="Train in colour or in grey; pretrained is always in colour.  "
+    "[default: grey for photos, else as the images are]",
 )
 @click.option(
     "--framing",
@@ -37,13 +43,23 @@ from sartor_training.flags import CHOICES, Flags
     help="For photos: cut the subject out (in colour, the middle square), or keep the whole frame.",
 )
 @options.transposed
-@click.option("--out", type=OUT_FILE, help="[default: models/DATA-MODEL.onnx]")
-@click.option("--plot", type=OUT_FILE, is_flag=False, flag_value="-", help="Draw the run.")
-@click.option("--seed", type=int, default=0)
-@click.option("--epochs", type=int)
+@click.option("--out", type=OUT_FILE, help="The file to write.  [default: models/DATA-MODEL.onnx]")
+@click.option(
+    "--plot",
+    type=OUT_FILE,
+    is_flag=False,
+    flag_value="-",
+    help="Draw the loss, the weights and some answers.  [default name: beside the model]",
+)
+@click.option("--seed", type=int, default=0, help="Decides the random choices.")
+@click.option("--epochs", type=int, help="How many passes to make over the training images.")
 @click.option("--lr", type=float, help="The learning rate.")
-@click.option("--batch-size", type=int)
-@click.option("--target", type=click.Choice(CHOICES["target"]), help="What `linear` regresses.")
+@click.option("--batch-size", type=int, help="Images in each step.")
+@click.option(
+    "--target",
+    type=click.Choice(CHOICES["target"]),
+    help="What `linear` predicts: an output for each class, or the class number.",
+)
 @click.option("--width", type=float, help="Multiplies the channels of `cnn`.")
 @click.option("--device", help="Where `cnn` trains: cpu, cuda, mps.  [default: a GPU if any]")
 @json_flag

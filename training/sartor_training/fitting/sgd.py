@@ -20,10 +20,9 @@ class SGD:
         """Take one step. `progress` runs from 0 to 1 over the whole fit."""
         recipe = self.recipe
         lr = recipe.lr * (1 - progress) if recipe.anneal else recipe.lr
-        with torch.no_grad():
-            for parameter, gradient, velocity in zip(
-                self.parameters, gradients, self.velocities, strict=True
-            ):
-                velocity *= recipe.momentum
-                velocity += gradient + recipe.weight_decay * parameter
-                parameter -= lr * velocity
+        for parameter, gradient, velocity in zip(
+            self.parameters, gradients, self.velocities, strict=True
+        ):
+            velocity *= recipe.momentum
+            velocity += gradient + recipe.weight_decay * parameter
+            parameter -= lr * velocity

@@ -1,4 +1,12 @@
-"""The model family. Each module has a `MODEL`: a subclass of `base.Model`."""
+"""The models that are trained from scratch."""
 
-NAMES = ["softmax", "logistic", "linear", "template", "cnn"]
+# Each is a subclass of `base.Model`. They are named here as text, since importing torch is slow.
+CLASSES = {
+    "softmax": "image_regression.Softmax",
+    "logistic": "image_regression.Logistic",
+    "linear": "image_regression.Linear",
+    "template": "template.Templates",
+    "cnn": "cnn.CNN",
+}
+NAMES = list(CLASSES)
 PRETRAINED = "pretrained"  # which has a package of its own

@@ -118,6 +118,3 @@ class CNN(Model):
 def _scaled(images: Tensor) -> Tensor:
     """[N, channels, H, W] in 0–1."""
     return (images.unsqueeze(1) if images.ndim == 3 else images.permute(0, 3, 1, 2)) / 255
-
-
-MODEL = CNN

@@ -1,9 +1,8 @@
-"""Softmax regression from scratch. N is the batch size, F the features and C the classes."""
+"""Softmax regression from scratch: a score for each class, turned into probabilities."""
 
 import torch
 from torch import Tensor
 
-from sartor_training.fitting.recipe import Recipe
 from sartor_training.models.regression import Regression
 
 
@@ -28,13 +27,9 @@ def accuracy(logits: Tensor, y: Tensor) -> Tensor:
 
 
 class SoftmaxRegression(Regression):
-    default_recipe = Recipe(lr=0.5, batch_size=512, weight_decay=5e-5)
+    def initial_weights(self, features: int, outputs: int) -> Tensor:
+        generator = torch.Generator().manual_seed(self.recipe.seed)
+        return torch.normal(0, 0.01, (outputs, features), generator=generator).T
 
-    def gradients(self, X: Tensor, y: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
-        W, b = self.W.requires_grad_(), self.b.requires_grad_()  # [F, C] and [C]
-        logits = X @ W + b  # [N, C]
-        loss = cross_entropy(logits, y)
-        return logits, loss, list(torch.autograd.grad(loss, [W, b]))
-
-
-MODEL = SoftmaxRegression
+    def loss_and_error(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return cross_entropy(outputs, y), softmax(outputs) - self.targets[y]  # p − y

@@ -77,8 +77,8 @@ class Templates(Model):
         present = self.offsets < _NEVER
         collisions = ((self.gaps == 0) & present & present[:, None]).triu(diagonal=1).nonzero()
         return [
-            f"Collision: {labels[a]} and {labels[b]} have the same {self.recipe.features} "
-            "features, so the model splits its confidence between them."
+            f"Collision: {labels[a]} and {labels[b]} have the same features, "
+            "so the model splits its confidence between them."
             for a, b in collisions.tolist()
         ]
 
@@ -87,6 +87,3 @@ class Templates(Model):
 
     def weight_pictures(self) -> Tensor:
         return self.features.as_pictures(self.templates)
-
-
-MODEL = Templates

@@ -12,14 +12,13 @@ from sartor_core.errors import BadModel
 from sartor_training.fitting.calibration import best_temperature, folds, softmax
 from sartor_training.fitting.loop import Epoch
 from sartor_training.fitting.recipe import Recipe
-from sartor_training.fitting.sgd import SGD
-from sartor_training.models.softmax import accuracy, cross_entropy
+from sartor_training.models.image_regression import TOTAL_VARIANCE
+from sartor_training.models.softmax import SoftmaxRegression, accuracy
 
 RECIPE = Recipe(epochs=10, lr=0.5, batch_size=256, weight_decay=3e-3)
 LEAST_STEPS = 300
 FOLDS = 5
 _WEIGHT_DECAYS = [3e-4, 3e-3, 3e-2]
-_TOTAL_VARIANCE = 64  # of the standardised features, so that one lr suits every backbone
 
 
 @dataclass(frozen=True)
@@ -47,30 +46,24 @@ def fit(features: Floats, labels: Integers, classes: int, recipe: Recipe) -> Hea
     X, y = torch.from_numpy(features), torch.from_numpy(labels).long()
     variance, mean = torch.var_mean(X, dim=0, correction=0)
     # The floor keeps a feature that hardly varies in a few images from being magnified.
-    spread = ((variance + 0.1 * variance.mean() + 1e-12) * len(mean) / _TOTAL_VARIANCE).sqrt()
+    spread = ((variance + 0.1 * variance.mean() + 1e-12) * len(mean) / TOTAL_VARIANCE).sqrt()
     X = (X - mean) / spread
-    W, b = (
-        torch.zeros(len(mean), classes, requires_grad=True),
-        torch.zeros(classes, requires_grad=True),
-    )
-    sgd, epochs = SGD([W, b], recipe), []
+    regression, epochs = SoftmaxRegression(len(mean), classes, recipe), []
 
     for epoch, batches in enumerate(_epochs(y, recipe)):
         total_loss, right = torch.zeros(()), torch.zeros(())
         for step, batch in enumerate(batches):
-            logits = X[batch] @ W + b
-            loss = cross_entropy(logits, y[batch])
             progress = (epoch + step / len(batches)) / recipe.epochs
-            sgd.descend(torch.autograd.grad(loss, [W, b]), progress)
-            total_loss, right = total_loss + loss.detach(), right + accuracy(logits, y[batch])
+            loss, logits = regression.step(X[batch], y[batch], progress)
+            total_loss, right = total_loss + loss, right + accuracy(logits, y[batch])
         epochs.append(
             Epoch(epoch + 1, float(total_loss) / len(batches), float(right) / len(batches), None)
         )
-    if not W.isfinite().all():
+    if not regression.W.isfinite().all():
         raise BadModel(f"training diverged. Try an --lr below {recipe.lr:g}. Nothing was written.")
 
-    weights = W.detach() / spread[:, None]
-    return Head(weights.numpy(), (b.detach() - mean @ weights).numpy(), epochs)
+    weights = (regression.W / spread[:, None]).contiguous()
+    return Head(weights.numpy(), (regression.b - mean @ weights).numpy(), epochs)
 
 
 def validated(features: Floats, labels: Integers, classes: int, recipe: Recipe) -> Validation:

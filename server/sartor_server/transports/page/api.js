@@ -20,7 +20,8 @@ export function call(path, { token, body, signal }) {
       timer = setTimeout(giveUp, 1000 * SILENCE);
     };
     const giveUp = () => {
-      reject(new Failure(`The server has not answered for ${SILENCE} seconds. Check it and your connection.`));
+      const message = `The server has not answered for ${SILENCE} seconds. Check it and your connection.`;
+      reject(Object.assign(new Failure(message), { timedOut: true }));
       request.abort();
     };
     request.onprogress = request.upload.onprogress = wait;

@@ -12,15 +12,17 @@ export const state = {
   token: "",
   locked: false, // the server wants a token, or another one
   problem: "", // with the server as a whole
+  notice: "", // of a change that the user did not ask for
   listing: null,
   choice: null, // { model, version }; version 0 follows the live one
   mode: "photo",
-  items: [], // { file, url }, and later `answer` or `failure`, and `feedback`
+  items: [], // { file, url, feedback }, and later `answer` or `failure`
   current: null, // the item whose details are shown
 };
 
 let changed = () => {};
 let round = new AbortController();
+let photos = []; // kept while drawing
 let looks = 0; // at the listing; only the latest counts
 let loaded = ""; // the versions in use, as last seen
 
@@ -44,7 +46,7 @@ export const suitsDrawing = (card) => card.channels === 1 && card.form.framing !
 // Polls the short listing, and fetches the one with every stored version only after a change.
 async function refresh({ whole = Boolean(state.choice?.version) } = {}) {
   const look = ++looks;
-  const before = chosenModel();
+  const [before, loadedBefore] = [chosenModel(), loaded];
   try {
     const inUse = await call("v1/models?loaded_only=1", state);
     const summary = JSON.stringify(inUse.models.map((it) => [it.model, it.version, it.digest, it.role, it.traffic]));
@@ -57,10 +59,20 @@ async function refresh({ whole = Boolean(state.choice?.version) } = {}) {
     if (look !== looks) return;
     Object.assign(state, { problem: failure.message, locked: failure.status === 401 });
   }
-  if (!chosenModel() && state.listing?.models.length) state.choice = fallback();
-  if (chosenModel()?.digest !== before?.digest || chosenModel()?.version !== before?.version) followModel();
+  if (!chosenModel() && state.listing?.models.length) {
+    const gone = state.choice?.model;
+    state.choice = fallback();
+    if (gone && gone !== state.choice.model) state.notice = `${gone} is no longer served, so ${state.choice.model} answers now.`;
+  }
+  const isOutdated = loaded !== loadedBefore && state.items.some(({ answer }) => answer && !couldAnswer(answer));
+  if (isOutdated || identity(chosenModel()) !== identity(before)) followModel();
   changed();
 }
+
+export const identity = (it) => it && `${it.model}/${it.version}/${it.digest}`;
+
+const couldAnswer = (answer) =>
+  state.listing.models.some((it) => identity(it) === identity(answer) && (it.traffic || it === chosenModel()));
 
 function fallback() {
   const live = state.listing.models.filter((it) => it.role === "live").map((it) => it.model);
@@ -73,17 +85,24 @@ function followModel() {
 }
 
 export function choose(choice) {
-  state.choice = choice;
+  Object.assign(state, { choice, notice: "" });
   followModel();
 }
 
 export function setMode(mode) {
-  if (mode !== state.mode) take([], mode);
+  if (mode !== state.mode) show(mode === "photo" ? photos : [], mode);
 }
 
 export function take(files, mode = "photo") {
-  for (const { url } of state.items) URL.revokeObjectURL(url);
-  const items = files.map((file) => ({ file, url: URL.createObjectURL(file) }));
+  const replaced = mode === "photo" ? [...photos, ...state.items] : state.items;
+  for (const { url } of replaced) URL.revokeObjectURL(url);
+  const items = files.map((file) => ({ file, url: URL.createObjectURL(file), feedback: {} }));
+  if (mode === "photo") photos = items;
+  state.notice = "";
+  show(items, mode);
+}
+
+function show(items, mode) {
   Object.assign(state, { mode, items, current: items[0] });
   classifyAll();
 }
@@ -96,7 +115,7 @@ export function select(item) {
 export function classifyAll() {
   round.abort();
   const { signal } = (round = new AbortController());
-  for (const item of state.items) item.answer = item.failure = item.feedback = undefined;
+  for (const item of state.items) item.answer = item.failure = undefined;
   changed();
   const waiting = state.items.values();
   const work = async () => {
@@ -140,14 +159,15 @@ export async function useToken(token) {
   if (!state.locked) classifyAll();
 }
 
+// An image counts once for each version. A call that got no answer may have counted too.
 export async function sendFeedback(actual) {
-  const item = state.current;
-  const { answer } = item;
-  if (item.feedback && !item.feedback.failure) return; // each answer counts once
-  item.feedback = { actual, isSending: true };
+  const { answer, feedback } = state.current;
+  const key = identity(answer);
+  if (feedback[key]?.mayCount) return;
+  feedback[key] = { actual, mayCount: true, isSending: true };
   changed();
   const body = JSON.stringify({ model: answer.model, version: answer.version, predicted: answer.label, actual });
   const failure = await call("v1/feedback", { token: state.token, body }).then(() => null, (it) => it);
-  if (item.answer === answer) item.feedback = { actual, failure };
+  feedback[key] = { actual, failure, mayCount: !failure || Boolean(failure.timedOut) };
   changed();
 }

@@ -3,7 +3,7 @@
 import { curlLine } from "./api.js";
 import { cardSections } from "./card.js";
 import { $, element, isolated, percent, pngFile, whenChanged } from "./dom.js";
-import { chosenModel, select, state, suitsDrawing, take } from "./state.js";
+import { chosenModel, identity, select, state, suitsDrawing, take } from "./state.js";
 
 const MOST_BARS = 10;
 const SMALL_SIDE = 64; // such images are shown with sharp pixels
@@ -13,7 +13,7 @@ export function render() {
   const model = locked ? undefined : chosenModel();
   const answer = current?.answer;
 
-  showProblem(problem === current?.failure?.message && model ? "" : problem);
+  showProblem(problem === current?.failure?.message && model ? "" : problem || state.notice);
   $("model").hidden = $("about").hidden = document.querySelector("main").hidden = !model;
   showLogin(locked);
   if (!model) return;
@@ -34,8 +34,9 @@ export function render() {
   showPhoto(current, answer, current?.isUnshowable);
   showFiles(state.items);
   state.items.forEach((item) => item.showRow?.(item.answer, item.failure, item === current));
+  showCount(state.items);
   showDetails(answer);
-  showFeedback(answer, current?.feedback);
+  showFeedback(answer, current?.feedback[identity(answer)]);
 }
 
 const showProblem = whenChanged((text) => Object.assign($("problem"), { textContent: text, hidden: !text }));
@@ -50,8 +51,12 @@ const showModels = whenChanged(({ models }) => {
   const live = models.filter((it) => it.role === "live");
   const pins = models.filter((it) => models.some((other) => other !== it && other.model === it.model) || state.choice.version);
   const pinned = pins.reverse().map((it) => option(`${it.model}, version ${it.version} only (${it.role})`, it.model, it.version));
+  const canaryOf = (name) => {
+    const canary = models.find((it) => it.model === name && it.role === "canary");
+    return canary ? `, and ${canary.version} for ${canary.traffic}%` : "";
+  };
   $("model").replaceChildren(
-    ...live.map((it) => option(`${it.model}, version ${it.version}`, it.model, 0)),
+    ...live.map((it) => option(`${it.model}, version ${it.version}${canaryOf(it.model)}`, it.model, 0)),
     ...(pinned.length ? [element("optgroup", { label: "Keep to one version" }, ...pinned)] : []),
   );
 });
@@ -114,13 +119,22 @@ const showFiles = whenChanged((items) => {
   $("files").replaceChildren(...items.map(fileRow));
 });
 
+function showCount(items) {
+  const failed = items.filter((it) => it.failure).length;
+  const answered = items.filter((it) => it.answer).length;
+  $("count").hidden = items.length < 2;
+  $("count").textContent = `${items.length} files: ${answered} answered${failed ? `, ${failed} failed` : ""}`;
+}
+
 function fileRow(item) {
   const outcome = element("span", {});
   const button = element("button", { type: "button", onclick: () => select(item) }, isolated(item.file.name), outcome);
   item.showRow = whenChanged((answer, failure, isCurrent) => {
     button.ariaCurrent = isCurrent;
     outcome.className = failure ? "error" : "";
-    outcome.replaceChildren(...(answer ? [...guess(answer), answer.unfamiliar ? ", unfamiliar" : ""] : [failure?.message ?? "…"]));
+    if (!answer) return outcome.replaceChildren(failure?.message ?? "…");
+    const version = answer.version === chosenModel().version ? "" : `, by version ${answer.version}`;
+    outcome.replaceChildren(...guess(answer), answer.unfamiliar ? ", unfamiliar" : "", version);
   });
   return element("li", {}, button);
 }
@@ -131,7 +145,8 @@ const showDetails = whenChanged((answer) => {
   const bar = ([label, share]) =>
     element("li", {}, isolated(label), element("progress", { value: share, ariaLabel: label }), element("span", {}, percent(share)));
   $("bars").replaceChildren(...ranked.slice(0, MOST_BARS).map(bar));
-  $("actual").replaceChildren(...ranked.map(([label]) => new Option(label, label, false, label === answer.label)));
+  const labels = ranked.map(([label]) => label).sort(new Intl.Collator(undefined, { numeric: true }).compare);
+  $("actual").replaceChildren(...labels.map((label) => new Option(label, label, false, label === answer.label)));
   if (!answer) return;
   const { file, url } = state.current;
   $("curl").textContent = curlLine(answer.path, file, state.token);
@@ -139,10 +154,11 @@ const showDetails = whenChanged((answer) => {
 });
 
 const showFeedback = whenChanged((answer, feedback) => {
-  $("send").ariaDisabled = $("actual").disabled = Boolean(feedback && !feedback.failure);
+  $("send").ariaDisabled = $("actual").disabled = Boolean(feedback?.mayCount);
   $("receipt").className = feedback?.failure ? "error" : "";
   if (!feedback) return $("receipt").replaceChildren();
   $("actual").value = feedback.actual;
   const receipt = `Counted as ${feedback.actual === answer.label ? "right" : "wrong"} in version ${answer.version}'s live accuracy.`;
-  $("receipt").textContent = feedback.failure?.message ?? (feedback.isSending ? "Sending…" : receipt);
+  const trouble = feedback.failure?.timedOut ? "The server did not answer, but may still count it." : feedback.failure?.message;
+  $("receipt").textContent = trouble ?? (feedback.isSending ? "Sending…" : receipt);
 });
