@@ -8,7 +8,6 @@ import io
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -22,8 +21,8 @@ import uvloop
 from PIL import Image
 
 from benchmarks import loads, models, results
-from benchmarks.processes import CLIENT_CORE, SARTOR, Server, sartor
-from benchmarks.rows import SOFTMAX
+from benchmarks.processes import CLIENT_CORE, Server, measured, sartor
+from benchmarks.rows import CNN, SOFTMAX
 from sartor_client import AsyncClient, Client, Tls
 from sartor_core import datasets
 from sartor_core.allocator import keep_freed_memory
@@ -31,20 +30,11 @@ from tests.core.forms import csv_text, write_folder, write_idx
 
 Figures = Iterator[tuple[str, str]]
 
-# A child's peak memory starts from its parent's, so a small process stands in between.
-_MEASURE = """
-import os, subprocess, sys, time
-started = time.perf_counter()
-_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stderr=subprocess.DEVNULL).pid, 0)
-assert status == 0, status
-print(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, file=sys.stderr)
-"""
-
 
 @click.command(help=__doc__)
 @click.option("--write", is_flag=True, help="Replace the table in the docs.")
 def main(write: bool) -> None:
-    models.ensure("softmax")
+    models.ensure("softmax", "cnn")
     keep_freed_memory()
     rows = []
     with tempfile.TemporaryDirectory() as scratch, sartor(SOFTMAX) as server:
@@ -57,16 +47,6 @@ def main(write: bool) -> None:
         results.replace_block(results.DOCS / "performance.md", "alone", text)
 
 
-def _run(*arguments: object, times: int = 1) -> tuple[str, str]:
-    """A whole process's median time and peak memory, and what it printed."""
-    command = [sys.executable, "-c", _MEASURE, *SARTOR, *map(str, arguments)]
-    runs = [
-        subprocess.run(command, capture_output=True, text=True, check=True) for _ in range(times)
-    ]
-    seconds, megabytes = np.median([list(map(float, run.stderr.split())) for run in runs], axis=0)
-    return f"{seconds:.2f} s, {megabytes:.0f} MB", runs[-1].stdout
-
-
 def _commands(server: Server, scratch: Path) -> Figures:
     (image := scratch / "one.png").write_bytes(_encoded(Image.fromarray(loads.IMAGES[0]), "PNG"))
     target = ["--target", server.target]
@@ -76,11 +56,18 @@ def _commands(server: Server, scratch: Path) -> Figures:
         "`sartor evaluate`": ["evaluate", *target],
         "`sartor evaluate --report`": ["evaluate", *target, "--report", scratch / "report.html"],
         "`sartor compare`": ["compare", "model", "model", *target],
+        "`sartor compare --report` of two files, one of them `cnn`": [
+            "compare",
+            SOFTMAX,
+            CNN,
+            "--report",
+            scratch / "report.html",
+        ],
         "`sartor publish`": ["publish", SOFTMAX, scratch / "served"],
     }.items():
-        yield name, _run(*arguments, times=5)[0]
-    yield "`sartor show`", _run("show", "--out", scratch / "images.png")[0]
-    yield "`sartor train`", _run("train", "--out", scratch / "model.onnx")[0]
+        yield name, measured(*arguments, times=5)[0]
+    yield "`sartor show`", measured("show", "--out", scratch / "images.png")[0]
+    yield "`sartor train`", measured("train", "--out", scratch / "model.onnx")[0]
 
 
 def _data_forms(server: Server, scratch: Path) -> Figures:
@@ -97,10 +84,10 @@ def _data_forms(server: Server, scratch: Path) -> Figures:
                 path := scratch / f"{copies}.{form[:3].lower()}",
                 test[np.tile(np.arange(10_000), copies)],
             )
-            timings.append(_run("evaluate", *target, "--data", path)[0])
+            timings.append(measured("evaluate", *target, "--data", path)[0])
         yield f"`evaluate` from {form}: 10,000 and 100,000 images", "; ".join(timings)
     folders = [scratch / "1.png/Bag", scratch / "1.png"]
-    timings = [_run("classify", folder, *target, "--json")[0] for folder in folders]
+    timings = [measured("classify", folder, *target, "--json")[0] for folder in folders]
     yield "`classify` of 1,000 and 10,000 files", "; ".join(timings)
 
 
@@ -110,13 +97,15 @@ def _scale(server: Server, scratch: Path) -> Figures:
     write_idx(scratch / "large", "t10k", test)
     yield (
         "`train` on 600,000 images",
-        _run("train", "--data", scratch / "large", "--out", scratch / "m")[0],
+        measured("train", "--data", scratch / "large", "--out", scratch / "m")[0],
     )
 
     write_idx(scratch / "million", "t10k", test[np.tile(np.arange(10_000), 100)])
     os.sched_setaffinity(0, {CLIENT_CORE})  # from here on, the load has one core
     flags = ["--target", server.target, "--data", scratch / "million", "--json"]
-    runs = [(_run("evaluate", *flags), loads.sdk_stream(server, SOFTMAX, 0.7)) for _ in range(3)]
+    runs = [
+        (measured("evaluate", *flags), loads.sdk_stream(server, SOFTMAX, 0.7)) for _ in range(3)
+    ]
     share = statistics.median(
         json.loads(out)["images_per_second"] / rate for (_, out), rate in runs
     )

@@ -2,7 +2,7 @@
 
 python -m benchmarks.pretrained SHOP OTHERS [PART...]
 
-SHOP has train/ and validation/, and OTHERS holds photos of things that are not its classes.
+SHOP has train/ and validation/, and `benchmarks.others` fills OTHERS.
 """
 
 import json

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 WORK = Path(__file__).with_name(".work")
@@ -91,3 +92,23 @@ def sartor(
 ) -> Server:
     ports = ["--port", "{grpc}", "--http-port", "{http}"]
     return Server("Sartor", [*SARTOR, "serve", model, *ports, *flags], ready_path, pinned=pinned)
+
+
+# A child's peak memory starts from its parent's, so a small process stands in between.
+_MEASURE = """
+import os, subprocess, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stderr=subprocess.DEVNULL).pid, 0)
+assert status == 0, status
+print(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, file=sys.stderr)
+"""
+
+
+def measured(*arguments: object, times: int = 1) -> tuple[str, str]:
+    """A whole process's median time and peak memory, and what it printed."""
+    command = [sys.executable, "-c", _MEASURE, *SARTOR, *map(str, arguments)]
+    runs = [
+        subprocess.run(command, capture_output=True, text=True, check=True) for _ in range(times)
+    ]
+    seconds, megabytes = np.median([list(map(float, run.stderr.split())) for run in runs], axis=0)
+    return f"{seconds:.2f} s, {megabytes:.0f} MB", runs[-1].stdout

@@ -5,12 +5,12 @@ import subprocess
 from contextlib import contextmanager, suppress
 
 from tests.harness import program, wait_for
+from tests.sockets import free_port
 
 
 @contextmanager
 def nginx(folder, site, protocol=""):
-    with socket.create_server(("127.0.0.1", 0)) as trial:
-        port = trial.getsockname()[1]
+    port = free_port()
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     scratch = " ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
     (folder / "nginx.conf").write_text(
