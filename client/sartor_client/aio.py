@@ -32,13 +32,15 @@ class AsyncClient:
         )
 
     async def classify_batch(self, images: Images, **options: Unpack[Options]) -> Predictions:
-        wanted: Future[None] = Future()
-        images = inputs.noting_paths(images, paths := list[str | None]())
+        cancellation: Future[None] = Future()
+        noted = inputs.noting_paths(images, paths := list[str | None]())
         try:
-            answers = await asyncio.to_thread(self._remote.classify_batch, images, options, wanted)
+            answers = await asyncio.to_thread(
+                self._remote.classify_batch, noted, options, cancellation
+            )
         finally:
-            wanted.cancel()
-        return answers.of(images, paths)
+            cancellation.cancel()
+        return answers.with_sources(images, paths)
 
     async def stream(
         self,
@@ -63,10 +65,21 @@ class AsyncClient:
             reader.shutdown(wait=False)
 
     async def evaluate(
-        self, data: "Given | Any" = None, y: Any = None, *, model: str = "", version: int = 0
+        self,
+        data: "Given | Any" = None,
+        y: Any = None,
+        *,
+        model: str = "",
+        version: int = 0,
+        batch_size: int = BATCH_SIZE,
     ) -> "Evaluation":
         return await asyncio.to_thread(
-            Classifier(self._remote).evaluate, data, y, model=model, version=version
+            Classifier(self._remote).evaluate,
+            data,
+            y,
+            model=model,
+            version=version,
+            batch_size=batch_size,
         )
 
     async def feedback(

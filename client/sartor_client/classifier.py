@@ -24,6 +24,11 @@ class Options(TypedDict, total=False):
     timeout: float  # seconds, retries included
 
 
+def check_names(options: Options) -> None:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"there is no option {min(unknown)!r}")
+
+
 class Backend(Protocol):
     """What does the work: a server, or onnxruntime here."""
 
@@ -54,7 +59,7 @@ class Classifier:
         list of images. A `timeout` given here covers the whole call."""
         paths: list[str | None] = []
         answers = self._backend.classify_batch(inputs.noting_paths(images, paths), options)
-        return answers.of(images, paths)
+        return answers.with_sources(images, paths)
 
     def stream(
         self, source: Source, *, batch_size: int = BATCH_SIZE, **options: Unpack[Options]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sartor_client import inputs
-from sartor_client.classifier import Classifier, Options, Source
+from sartor_client.classifier import Classifier, Options, Source, check_names
 from sartor_client.inputs import Batch, Files, Image, Images
 from sartor_client.results import Listing, ModelInfo, ModelRef, Prediction, Predictions, Standing
 from sartor_core import files
@@ -47,7 +47,7 @@ class Model(Classifier):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the ONNX file, which `sartor serve` and `load` take."""
-        files.write(Path(path), self._local.content)
+        files.write(Path(path).expanduser(), self._local.content)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._local.content, self._local.ref.name)
@@ -113,8 +113,7 @@ class Local:
     def _check(self, options: Options) -> None:
         if not options:
             return
-        if unknown := options.keys() - Options.__annotations__.keys():
-            raise TypeError(f"there is no option {min(unknown)!r}")
+        check_names(options)
         self.models(True).find(options.get("model", ""), options.get("version", 0))
         if (digest := options.get("digest")) and digest != self.ref.digest:
             raise ModelChanged(f"{self.ref.name} does not have the digest {quoted(digest)}")

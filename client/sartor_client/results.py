@@ -115,7 +115,7 @@ class Predictions:
         for count in counts:
             yield self._sliced(slice(stop, stop := stop + count))
 
-    def of(self, images: Any, paths: Sequence[str | None]) -> Self:
+    def with_sources(self, images: Any, paths: Sequence[str | None]) -> Self:
         """With what is known of where the images came from."""
         index = images.index if hasattr(images, "iloc") else None
         if index is None and not any(paths):
@@ -153,9 +153,9 @@ class Predictions:
     def __repr__(self) -> str:
         counts = np.bincount(self.label_ids[self.label_ids >= 0], minlength=1)
         commonest = [at for at in np.argsort(-counts, kind="stable")[:4] if counts[at]]
-        listed = [f"{counts[at]:,} {self.classes[at]!r}" for at in commonest[:3]] + ["…"] * len(
-            commonest[3:]
-        )
+        listed = [f"{counts[at]:,} {self.classes[at]!r}" for at in commonest[:3]]
+        if len(commonest) > 3:
+            listed.append("…")
         return f"<Predictions for {self._summary()}{': ' if listed else ''}{', '.join(listed)}>"
 
     def _repr_html_(self) -> str:

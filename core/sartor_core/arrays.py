@@ -1,7 +1,7 @@
 """The arrays that pass between the parts."""
 
 from collections.abc import Callable
-from typing import Any, Self, overload
+from typing import Any, Self, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,14 @@ Pixels = NDArray[np.uint8]  # [H, W] or [H, W, 3] for one image, with N in front
 Floats = NDArray[np.float32]
 Integers = NDArray[np.integer]
 Flags = NDArray[np.bool_]
+
+
+Items = TypeVar("Items", bound=Any)
+
+
+def evenly_spaced(items: Items, about: int) -> Items:
+    """A sample of at least that many, if there are so many, and fewer than twice as many."""
+    return cast(Items, items[:: max(1, len(items) // about)])
 
 
 class LazyImages:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sartor_core.arrays import Floats, Images, Integers, Pixels
+from sartor_core.arrays import Floats, Images, Integers, Pixels, evenly_spaced
 from sartor_core.card import Card
 from sartor_core.form import is_photo
 
@@ -30,7 +30,7 @@ class Answers(NamedTuple):
 def input_statistics(images: Images) -> dict[str, list[float]]:
     """The mean and the spread, between images, of a few traits of each image."""
     wanted = 100 if is_photo(images.shape[1:]) else 5000
-    sample = np.asarray(images[:: max(1, len(images) // wanted)])
+    sample = np.asarray(evenly_spaced(images, wanted))
     each_image = tuple(range(1, sample.ndim))
     traits = {
         "brightness": sample.mean(axis=each_image),

@@ -1,5 +1,6 @@
 """`import sartor`: training and running a model in this process."""
 
+import asyncio
 import copy
 import pickle
 import subprocess
@@ -163,3 +164,11 @@ def test_labels_as_pandas_and_dictionaries_hold_them(fashion):
             sartor.train(images, [*names[:3], missing, *names[4:]])
     with pytest.raises(sartor.BadInput, match="a folder for each class"):
         sartor.train(["a.jpg", "b.jpg"], ["mug", "plate"])
+
+
+def test_the_asyncio_client_keeps_a_series_index_too(server, fashion):
+    async def classify():
+        async with sartor.AsyncClient(server.target) as client:
+            return await client.classify_batch(pd.Series([png(fashion.images[0])], [10]))
+
+    assert asyncio.run(classify()).to_pandas().label[10] == "Ankle boot"

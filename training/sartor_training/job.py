@@ -46,14 +46,11 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
     )
     name = str(data) if data in datasets.BUILT_IN else Path(str(data)).resolve().stem
     path = Path(flags.get("out") or naming.default_path(name, model, flags, classes or []))
+    path = path.expanduser()
     is_written, plot = always_write or "out" in flags, flags.get("plot")
-    picture = (
-        None
-        if plot is None
-        else path.parent / f"{path.stem}.png"
-        if str(plot) == "-"
-        else Path(plot)
-    )
+    picture = None if plot is None else Path(plot).expanduser()
+    if str(plot) == "-":
+        picture = path.parent / f"{path.stem}.png"
     backbone = _backbone(flags) if model == PRETRAINED else None
 
     def inputs() -> Iterator[Path]:

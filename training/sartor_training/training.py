@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ def recipe_for(kind: str, name: str, images: int, **chosen: Any) -> Recipe:
         recipe = model_class(kind).default_recipe
     if kind not in ("template", PRETRAINED):
         recipe = recipe.as_textbook() if name == "textbook" else recipe.stretched_for(images)
-    return Recipe(**asdict(recipe) | {key: it for key, it in chosen.items() if it is not None})
+    return replace(recipe, **chosen)
 
 
 def train(kind: str, recipe: Recipe, data: Splits, backbone: Source | None = None) -> Run:
@@ -171,4 +171,4 @@ def _list_images(model: Model, data: Splits) -> None:
 
 def _numbers(values: torch.Tensor) -> str:
     shown = ",".join(f"{round(value, 3) + 0.0:g}" for value in values[:64].tolist())
-    return f"[{shown}{',…' * (len(values) > 64)}]"
+    return f"[{shown}{',…' if len(values) > 64 else ''}]"

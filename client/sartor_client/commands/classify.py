@@ -132,7 +132,7 @@ def _check_usage(
         raise click.UsageError("choose --csv or --json, not both")
     if resume and not out:
         raise click.UsageError("--resume needs --out")
-    if files_from == STANDARD_INPUT in paths:
+    if files_from == STANDARD_INPUT and STANDARD_INPUT in paths:
         raise click.UsageError("standard input can hold an image or a list of paths, not both")
     if out and (is_stream(out) or is_named_as_image(out)):
         raise click.UsageError(f"--out needs an ordinary .csv or .jsonl file, not {out}")

@@ -6,7 +6,7 @@ import numpy as np
 
 from sartor_client.classifier import Classifier
 from sartor_client.results import ModelInfo
-from sartor_core.arrays import Pixels
+from sartor_core.arrays import Pixels, evenly_spaced
 from sartor_core.card import Card
 from sartor_core.datasets import Examples
 from sartor_core.form import is_photo
@@ -33,7 +33,7 @@ def diagnose(
     low, high = wilson_interval(outcomes.correct, len(outcomes))
     finding = f"The accuracy is far below the card's {expected:.1%}."
     wanted = _SAMPLE_OF_PHOTOS if is_photo(model.card.shape) else _SAMPLE
-    sample = examples[:: max(1, len(examples) // wanted)]
+    sample = evenly_spaced(examples, wanted)
     if high <= expected - _FAR_BELOW and sample.pixels.max() <= 1 < model.card.form.white:
         return [f"{finding} The pixels are scaled to 0/1, and the model expects 0–255."]
     reordered = _reordered(model.card, outcomes)

@@ -9,7 +9,7 @@ from typing import TypedDict
 
 from sartor.v1 import classifier_pb2 as pb
 from sartor_client import inputs
-from sartor_client.classifier import Options, Source
+from sartor_client.classifier import Options, Source, check_names
 from sartor_client.inputs import Image, Images
 from sartor_client.results import Listing, Prediction, Predictions
 from sartor_client.statistics import AllStatistics, summed
@@ -56,6 +56,7 @@ class Remote:
     def call_options(self, options: Options) -> CallOptions:
         if not options:
             return self._defaults
+        check_names(options)
         call_options = self._defaults._replace(**options)
         return call_options._replace(timeout=min(call_options.timeout, _FOR_EVER))
 
@@ -63,20 +64,20 @@ class Remote:
         return self.merger.classify(*merging.prepare(image, self.call_options(options)))
 
     def classify_batch(
-        self, images: Images, options: Options, wanted: Future[None] | None = None
+        self, images: Images, options: Options, cancellation: Future[None] | None = None
     ) -> Predictions:
-        """Cancelling `wanted` stops the work."""
+        """Cancelling `cancellation` stops the work."""
         call_options, deadline = (
             self.call_options(options),
             time.monotonic() + options.get("timeout", float("inf")),
         )
         images = inputs.repeatable(images)  # they are needed twice if the model changes
         try:
-            return self._with_one_model(images, call_options, deadline, wanted)
+            return self._with_one_model(images, call_options, deadline, cancellation)
         except ModelChanged:
             if call_options.digest:
                 raise
-            return self._with_one_model(images, call_options, deadline, wanted)
+            return self._with_one_model(images, call_options, deadline, cancellation)
 
     def stream(
         self, source: Source, size: int, options: Options
@@ -133,7 +134,7 @@ class Remote:
         images: Images,
         call_options: CallOptions,
         deadline: float,
-        wanted: Future[None] | None,
+        cancellation: Future[None] | None,
     ) -> Predictions:
         batches = inputs.batches(images)
         first = list(islice(batches, 2))
@@ -146,8 +147,8 @@ class Remote:
             messages.encode(batch, call_options, MESSAGE_BYTES) for batch in chain(first, batches)
         )
         pipeline = Pipeline(self.connection, call_options.timeout, deadline)
-        if wanted:
-            wanted.add_done_callback(lambda _: pipeline.close())
+        if cancellation:
+            cancellation.add_done_callback(lambda _: pipeline.close())
         return Predictions.join([*pipeline.run(requests)])
 
     def _pinned(self, call_options: CallOptions, timeout: float) -> CallOptions:

@@ -36,8 +36,8 @@ class Resolver:
                     self._running.add(host)
                     threading.Thread(target=self._look_up, args=(host,), daemon=True).start()
             if not self._has_started:
-                retries = min(_STRAGGLERS, (deadline - time.monotonic()) / 2)
-                self._changed.wait_for(lambda: not self._running, retries)
+                seconds = min(_STRAGGLERS, (deadline - time.monotonic()) / 2)
+                self._changed.wait_for(lambda: not self._running, seconds)
                 self._changed.wait_for(lambda: self.addresses, deadline - time.monotonic())
                 self._has_started = bool(self.addresses)
 

@@ -126,10 +126,8 @@ class Pipeline:
         try:
             for number, request in enumerate(requests):
                 job = _Job(number, request, RetryBudget(self._deadline))
-                can_merge = (
-                    messages.can_merge(request, request) and request.size < MESSAGE_BYTES / 2
-                )
-                window = max(self._lanes * _DEPTH, _SMALL_ONES_AHEAD if can_merge else 0)
+                is_small_pixels = len(request.shape) > 1 and request.size < MESSAGE_BYTES / 2
+                window = max(self._lanes * _DEPTH, _SMALL_ONES_AHEAD if is_small_pixels else 0)
                 with self._lock:
                     self._in_order.append(job)
                     heapq.heappush(self._unsent, job)

@@ -17,7 +17,10 @@ def download(url: str, path: Path) -> None:
     say(f"Downloading {url}")
     with path.open("wb") as file:
         try:
-            with urlopen(url, timeout=TIMEOUT) as response, progress("", response.length) as show:
+            with (
+                urlopen(url, timeout=TIMEOUT) as response,
+                progress("Bytes downloaded", response.length) as show,
+            ):
                 while file.tell() < _MAX_BYTES and (block := response.read(MIB // 16)):
                     file.write(block)
                     show(file.tell())

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sartor_core.arrays import Images, Integers, LazyImages, Pixels
+from sartor_core.arrays import Images, Integers, LazyImages, Pixels, evenly_spaced
 from sartor_core.cache import remembered
 from sartor_core.cpus import in_parallel
 from sartor_core.datasets.examples import Examples
@@ -182,7 +182,7 @@ def _read_lazily(folder: Path, files: list[Path], form: ImageForm) -> _Reading:
 def _small_pictures(files: list[Path], wanted: int) -> list[Picture | None]:
     """A sample of the files, with None for each photo."""
     sample = []
-    for file in files[:: max(1, len(files) // wanted)]:
+    for file in evenly_spaced(files, wanted):
         with suppress(BadInput):  # it is reported when it is converted
             sample.append(read_small(read_at_most(file, MAX_FILE_BYTES), LARGEST_SMALL_SIDE))
     return sample

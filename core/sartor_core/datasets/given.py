@@ -43,11 +43,9 @@ class Arrays:
 Data: TypeAlias = str | Arrays
 
 
-def as_data(given: Given | Arrays) -> Data:
+def as_data(given: Given) -> Data:
     if isinstance(given, str | os.PathLike):
         return os.fspath(given)
-    if isinstance(given, Arrays):
-        return given
     if not (isinstance(given, tuple | list) and len(given) == 2):
         raise BadInput(
             "the data must be a name, a path, (images, labels), or "

@@ -44,6 +44,6 @@ def _parse(path: Path, file: io.BufferedIOBase) -> NDArray[Any]:
         fault = "is truncated" if len(content) < expected else "is too long"
         raise BadInput(
             f"{path} {fault}: its header gives the shape {dimensions(shape)}, {expected:,} bytes, "
-            f"but it holds {len(content):,}{' or more' * (len(content) > expected)}"
+            f"but it holds {len(content):,}{' or more' if len(content) > expected else ''}"
         )
     return np.frombuffer(content, dtype).reshape(shape)

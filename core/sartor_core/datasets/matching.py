@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from sartor_core import datasets
+from sartor_core.arrays import evenly_spaced
 from sartor_core.card import Card, Provenance
 from sartor_core.datasets.examples import Examples
 from sartor_core.errors import BadInput
@@ -170,7 +171,7 @@ def trained_share(data: Provenance | None, examples: Examples) -> float:
     """Estimate what share of the images the model was trained on."""
     if not data or not data.sketch:
         return 0.0
-    keys = examples[:: max(1, len(examples) // 100_000)].keys()
+    keys = evenly_spaced(examples, 100_000).keys()
     # A sketch holds every training key up to its last, so within that range it is a census.
     if len(data.sketch) == SKETCH_SIZE:
         keys = keys[keys <= data.sketch[-1]]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sartor_core.arrays import Pixels
+from sartor_core.arrays import Pixels, evenly_spaced
 from sartor_core.form import Ground, ImageForm, Scaling
 from sartor_core.imaging import placement
 from sartor_core.imaging.placement import GROUND_TOLERANCE, borders
@@ -22,7 +22,7 @@ def describe(images: Pixels, transposed: bool = False) -> ImageForm:
     white = brightest if 0 < brightest <= _DIM else 255
     _, height, width = images.shape
     form = ImageForm(height, width, framing="full", white=white, transposed=transposed)
-    sample = images[:: max(1, len(images) // _SAMPLE)]
+    sample = evenly_spaced(images, _SAMPLE)
     return _with_ground(form, sample) or _on_grey_paper(form, sample) or form
 
 
@@ -51,8 +51,8 @@ def _on_grey_paper(form: ImageForm, sample: Pixels) -> ImageForm | None:
 
 def has_colours(images: Pixels) -> bool:
     """Whether RGB images hold more than shades between two colours, as ink on paper does."""
-    colours = images[:: max(1, len(images) // 500)].reshape(-1, 3)
-    colours = colours[:: max(1, len(colours) // 500_000)].astype(np.float32)
+    colours = evenly_spaced(images, 500).reshape(-1, 3)
+    colours = evenly_spaced(colours, 500_000).astype(np.float32)
     colours -= colours.mean(axis=0)
     _, second, first = np.linalg.eigvalsh(colours.T @ colours / len(colours))
     return bool(second > max(_LEAST_TINT**2, first / 400))

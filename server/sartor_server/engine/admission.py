@@ -18,7 +18,7 @@ from sartor_core.errors import Overloaded, SartorError
 from sartor_core.limits import MIB
 
 SMALL = 16 * 1024  # bytes; such messages are not counted, so that large ones cannot shut them out
-PATIENCE = 0.5  # seconds of silence after which a caller counts as slow
+SLOW_AFTER = 0.5  # seconds of silence after which a caller counts as slow
 _LEAST_RATE = MIB  # bytes a second, below which it does too
 _BRIEF = 0.05  # seconds; work that is done in this time is worth waiting for
 _LONGEST_LINE = 12  # calls; the transport holds the start of each one's message
@@ -34,7 +34,7 @@ class Ticket:
     def __init__(self, now: float, connection: object = None) -> None:
         self.connection = connection  # equal for calls that share one
         self.held = 0  # bytes
-        self.due = now + PATIENCE  # when the caller begins to count as slow; inf in our turn
+        self.slow_at = now + SLOW_AFTER  # infinite while the caller waits for the server
         self.is_sending = self.is_accepted = False
         self.working_since = math.inf  # kept only while it holds bytes
         self.interruption: SartorError | None = None
@@ -43,7 +43,7 @@ class Ticket:
         """Hold room for a message that is about to be read. This may wait, or refuse."""
         if size > SMALL:
             await self.admission.wait_for_room(self, size)
-            self.due = self.admission.clock() + PATIENCE
+            self.slow_at = self.admission.clock() + SLOW_AFTER
 
     def hold(self, size: int) -> None:
         """Hold `size` bytes in place of what was held, or refuse."""
@@ -54,30 +54,30 @@ class Ticket:
     def accept(self) -> None:
         """The request is whole. Only now does it take a place, so stalled uploads take none."""
         admission = self.admission
-        if admission.places <= 0:
+        if admission.free_places <= 0:
             raise admission.no_place()
-        admission.places -= 1
-        self.is_accepted, self.due = True, math.inf
+        admission.free_places -= 1
+        self.is_accepted, self.slow_at = True, math.inf
         if self.held:
             self.working_since = admission.clock()
 
     def begin_sending(self, size: int) -> None:
         """The work is done. Its answer exists already, so that is held whether it fits or not."""
         admission = self.admission
-        admission.places += self.is_accepted
+        admission.free_places += self.is_accepted
         self.is_accepted, self.is_sending = False, True
-        self.due = admission.clock() + PATIENCE
+        self.slow_at = admission.clock() + SLOW_AFTER
         if self.held or size > SMALL:
             self.working_since = math.inf
             admission.set_held(self, size if size > SMALL else 0)
 
     def end_sending(self) -> None:
-        self.is_sending, self.due = False, self.admission.clock() + PATIENCE
+        self.is_sending, self.slow_at = False, self.admission.clock() + SLOW_AFTER
         if self.held:
             self.admission.set_held(self, 0)
 
     def note_progress(self, size: int) -> None:
-        self.due = min(self.admission.clock() + PATIENCE, self.due + size / _LEAST_RATE)
+        self.slow_at = min(self.admission.clock() + SLOW_AFTER, self.slow_at + size / _LEAST_RATE)
 
     def interrupt(self, error: SartorError) -> None:
         """End the call with this error, whatever it is waiting for."""
@@ -95,7 +95,7 @@ class Admission:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.clock = clock
-        self.places = max_calls  # free ones; a call has one from being whole to being answered
+        self.free_places = max_calls  # a call holds one from when it is read until it is answered
         self.bytes = 0
         self._max_calls, self._max_bytes, self._max_idle = max_calls, max_bytes, max_idle
         self._tickets: dict[Ticket, None] = {}  # oldest first
@@ -107,13 +107,13 @@ class Admission:
 
     def leave(self, ticket: Ticket) -> None:
         del self._tickets[ticket]
-        self.places += ticket.is_accepted
+        self.free_places += ticket.is_accepted
         if ticket.held:
             self.set_held(ticket, 0)
 
     @property
     def calls(self) -> int:
-        return self._max_calls - self.places
+        return self._max_calls - self.free_places
 
     def no_place(self) -> Overloaded:
         return Overloaded(f"the server has {self.calls} calls in progress; retry with backoff")
@@ -131,7 +131,7 @@ class Admission:
         if len(self._line) >= _LONGEST_LINE and not ticket.is_stream:
             raise _full()
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._line[ticket], ticket.due = (size, turn), math.inf
+        self._line[ticket], ticket.slow_at = (size, turn), math.inf
         try:
             self.serve_line()
             await turn
@@ -182,13 +182,13 @@ class Admission:
     def _slow(self) -> list[Ticket]:
         """Newest first, so that of several slow uploads the oldest get to finish."""
         now = self.clock()
-        return [it for it in reversed(self._tickets) if it.due < now]
+        return [it for it in reversed(self._tickets) if it.slow_at < now]
 
     def _grant(self, ticket: Ticket) -> None:
         size, turn = self._line.pop(ticket)
         if not turn.done():
             self.set_held(ticket, size)
-            ticket.due = self.clock() + PATIENCE
+            ticket.slow_at = self.clock() + SLOW_AFTER
             turn.set_result(None)
 
     def _evict_for(self, size: int, slow: list[Ticket], own: int = 0) -> bool:

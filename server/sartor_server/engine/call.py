@@ -20,7 +20,7 @@ REQUEST_ID = b"x-request-id"
 # A caller's clock starts before ours does, and gRPC rounds its timeout up by as much as 1%.
 _CLOCK_SLACK = 0.05  # seconds
 _is_usable_id = re.compile(rb"[!-~]{1,128}").fullmatch
-_new_id = map((os.urandom(6).hex() + "-%x").encode().__mod__, count()).__next__
+_ID_FORMAT, _numbers = os.urandom(6).hex().encode() + b"-%x", count()
 
 Choice = tuple[str, int, str]  # a model's name, version and digest, as a request gives them
 
@@ -53,7 +53,7 @@ class Call(Ticket):
         self.metadata = metadata
         self.deadline = math.inf if timeout is None else now + 0.99 * timeout
         given = metadata.get(REQUEST_ID)
-        self.id: bytes = given if given and _is_usable_id(given) else _new_id()
+        self.id: bytes = given if given and _is_usable_id(given) else _ID_FORMAT % next(_numbers)
 
     def has_expired(self) -> bool:
         return time.monotonic() > self.deadline - _CLOCK_SLACK
@@ -88,4 +88,4 @@ class Part(Call):
     def __init__(self, whole: Call, route: Route | None = None) -> None:
         route = route or Route(whole.route.name, needs_token=False, can_be_refused=False)
         super().__init__(route, whole.metadata)
-        self.id, self.due, self.working_since = whole.id, math.inf, self.started
+        self.id, self.slow_at, self.working_since = whole.id, math.inf, self.started

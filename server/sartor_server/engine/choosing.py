@@ -18,7 +18,8 @@ class Chooser:
         self._next_percentile = percentiles().__next__
 
     def unpinned(self, name: str, earlier: dict[Choice, Model] | None, continues: bool) -> Model:
-        """`earlier` holds a stream's choices, which it keeps to until a rollout moves it."""
+        """`earlier` holds a stream's choices, which it keeps to until a rollout moves it.
+        A message that `continues` a batch gets the same model as the one before."""
         listing = self._catalog.listing
         if earlier is None:
             release = listing.by_name.get(name) or listing.release(name)
@@ -26,8 +27,8 @@ class Chooser:
         key = name or listing.default_name, 0, ""
         if continues and (previous := earlier.get(_PREVIOUS)) and previous.name == key[0]:
             return previous
-        kept, now = earlier.get(key), listing.by_name.get(name)
-        if kept and not (now and now.last_rollout >= kept.version):
+        kept, current = earlier.get(key), listing.by_name.get(name)
+        if kept and not (current and current.last_rollout >= kept.version):
             earlier[_PREVIOUS] = kept
         else:
             release = listing.release(name)

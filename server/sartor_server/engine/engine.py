@@ -79,7 +79,7 @@ class Engine:
         try:
             if self._token and call.route.needs_token:
                 _check_token(self._token, call.metadata.get(b"authorization", b""))
-            if self._admission.places <= 0 and call.route.can_be_refused:
+            if self._admission.free_places <= 0 and call.route.can_be_refused:
                 raise self._admission.no_place()  # before reading, while a refusal costs nothing
             if call.deadline < math.inf:
                 timer = self._loop.call_later(call.deadline - call.started, _expire, call)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sartor_core.errors import Overloaded, Unavailable
-from sartor_server.engine.admission import PATIENCE
+from sartor_server.engine.admission import SLOW_AFTER
 from sartor_server.engine.call import Call, Choice, Part, Route
 from sartor_server.models.loading import Model
 from sartor_server.telemetry import metrics
@@ -30,10 +30,10 @@ class Stream(Call):
         self.end_sending()
 
     def begin_answering(self, messages: int) -> None:
-        self.messages, self.due = messages, math.inf
+        self.messages, self.slow_at = messages, math.inf
 
     def idle_for(self) -> float:
-        return self.admission.clock() - self.due + PATIENCE
+        return self.admission.clock() - self.slow_at + SLOW_AFTER
 
     def end(self, reason: str) -> None:
         """A message that has been read is still answered, if the caller takes the answer."""

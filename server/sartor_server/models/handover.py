@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sartor_core import model_file
 from sartor_core.errors import BadInput, SartorError
-from sartor_core.files import read_at_most, replacing
+from sartor_core.files import read_at_most, write
 from sartor_core.limits import MAX_MODEL_BYTES
 from sartor_server.models import discovery
 from sartor_server.models.discovery import Slot, Source
@@ -48,8 +48,8 @@ class Handover:
 
     def _write(self, path: Path, content: bytes) -> None:
         # A full temporary folder is no reason to refuse a model.
-        with suppress(BadInput), replacing(path) as draft:
-            draft.write_bytes(content)
+        with suppress(BadInput):
+            write(path, content)
 
 
 def _place(slot: Slot) -> Path:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sartor_core.errors import BadInput, TooLarge
 from sartor_core.limits import MAX_FILES_PER_REQUEST
 from sartor_core.text import quoted
-from sartor_core.wire import Buffer
+from sartor_core.wire import Buffer, joined
 
 
 @dataclass
@@ -20,7 +20,7 @@ def files(content_type: bytes, body: Buffer, options: Container[str]) -> list[Bu
     """A text field is an error: it is no image, and ignoring it could hide a misplaced option."""
     found: list[Buffer] = []
     for part in _parts(content_type, body):
-        content = part.pieces[0] if len(part.pieces) == 1 else b"".join(part.pieces)
+        content = joined(part.pieces)
         name = part.disposition.get(b"name", b"").decode(errors="replace")
         if b"filename" not in part.disposition and (name in options or _is_text(content)):
             raise BadInput(

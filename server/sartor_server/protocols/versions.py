@@ -13,7 +13,6 @@ from sartor_core.text import quoted
 from sartor_core.wire import Buffer
 from sartor_server.engine.admission import SMALL
 from sartor_server.engine.call import Call, Route
-from sartor_server.engine.decoding import check_size
 from sartor_server.engine.engine import Engine
 from sartor_server.models import inventory
 from sartor_server.models.routing import Listing
@@ -80,7 +79,6 @@ async def feedback(engine: Engine, _call: Call, message: Buffer) -> bytes:
 
 async def feedback_over_http(engine: Engine, _call: Call, request: Request) -> Response:
     """Tell the true label for an answer."""
-    check_size(len(request.body), SMALL)
     try:
         given = orjson.loads(request.body)
     except orjson.JSONDecodeError:
@@ -119,5 +117,11 @@ METHODS = rpc.service(
 )
 ENDPOINTS = [
     Endpoint(Route("v1/models"), "GET", "/v1/models", list_over_http, ("loaded_only",)),
-    Endpoint(Route("v1/feedback"), "POST", "/v1/feedback", feedback_over_http, takes_body=True),
+    Endpoint(
+        Route("v1/feedback", max_bytes=SMALL),
+        "POST",
+        "/v1/feedback",
+        feedback_over_http,
+        takes_body=True,
+    ),
 ]

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from sartor_core.errors import BadInput
-from sartor_core.files import locked, replacing
+from sartor_core.files import locked, write
 from sartor_core.limits import MIB
 from sartor_core.scores import Scores
 from sartor_core.wire import Buffer
@@ -102,8 +102,7 @@ class Capture:
                 if len(content) > room:
                     self._complain("the folder has reached --capture-mb")
                     continue
-                with replacing(place / name) as draft:
-                    draft.write_bytes(content)
+                write(place / name, content)
                 names.add(name)
                 room -= len(content)
                 yield place / name

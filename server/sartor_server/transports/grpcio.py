@@ -94,9 +94,8 @@ class _Channel:
     async def read(self, call: Call) -> list[Buffer]:
         message = await self._context.read()
         if not isinstance(message, bytes):
-            await asyncio.sleep(
-                _CANCELLING
-            )  # a cancellation first shows as the end of the messages
+            # A cancellation first shows as the end of the messages.
+            await asyncio.sleep(_CANCELLING)
             return []
         await call.reserve(len(message))
         return [message]

@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 from torch import Tensor
 
-from sartor_training.export.graph import Graph
+from sartor_training.export.graph import SEVEN_BITS, Graph
 from sartor_training.models.convnet import Block, ConvNet
 
-# Without VNNI, x86 adds pairs of uint8 × int8 products in 16 bits, which 8-bit weights overflow.
-_SEVEN_BITS = 63
 _EXACT_FLOATS = 2**23  # float32 holds every whole number up to twice this
 _ZERO = np.uint8(0)
 
@@ -56,7 +54,7 @@ def _int8_block(
 ) -> str:
     kernel, bias = map(_array, block.folded())
     # The second bound keeps the bias of a channel with next to no weights within 32 bits.
-    units = np.maximum(abs(kernel).max(axis=(1, 2, 3)) / _SEVEN_BITS, abs(bias) / step / 2**30)
+    units = np.maximum(abs(kernel).max(axis=(1, 2, 3)) / SEVEN_BITS, abs(bias) / step / 2**30)
     weights = np.rint(kernel / units[:, None, None, None]).astype(np.int8)
     maps = graph.QLinearConv(
         *(maps, step, _ZERO),

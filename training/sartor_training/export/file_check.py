@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from sartor_core.arrays import Pixels
+from sartor_core.arrays import Pixels, evenly_spaced
 from sartor_core.card import Card
 from sartor_core.datasets import Examples
 from sartor_core.errors import BadModel, BlankImage
@@ -30,10 +30,9 @@ def with_working_form(card: Card, graph: bytes, examples: Examples) -> Card:
     """
     if examples.from_photos and card.form.scaling:
         return card  # the model has seen nothing but files that were converted in this way
-    session, sample = Session(graph), examples[:: max(1, len(examples) // _SAMPLE)]
-    sample = sample[
-        np.ptp(sample.pixels.reshape(len(sample), -1), axis=1) > 0
-    ]  # a blank file gets no label
+    session, sample = Session(graph), evenly_spaced(examples, _SAMPLE)
+    # A blank file gets no label.
+    sample = sample[np.ptp(sample.pixels.reshape(len(sample), -1), axis=1) > 0]
     if not len(sample):
         return card
     as_pixels = session.run(card.resized(sample.images)).argmax(axis=1) == sample.labels

@@ -11,9 +11,9 @@ from onnx import ModelProto, NodeProto, TensorProto, compose, helper, numpy_help
 from sartor_core.form import Shape
 from sartor_core.runtime import DISTANCES, INPUT, OUTPUT
 
-IMAGES = INPUT
 OPSET, IR_VERSION = 17, 8  # what runtimes since 2022 accept
 _NEWEST_IR_VERSION = 10  # that every supported onnxruntime reads
+# Without VNNI, x86 adds pairs of uint8 × int8 products in 16 bits, which 8-bit weights overflow.
 SEVEN_BITS = 63
 
 Operand = str | NDArray[Any] | np.generic
@@ -45,8 +45,8 @@ class Graph:
     def channels_first(self) -> str:
         """The images as floats [N, channels, H, W]."""
         if len(self.shape) == 2:
-            return self.floats(self.Unsqueeze(IMAGES, np.array([1])))
-        return self.floats(self.Transpose(IMAGES, perm=[0, 3, 1, 2]))
+            return self.floats(self.Unsqueeze(INPUT, np.array([1])))
+        return self.floats(self.Transpose(INPUT, perm=[0, 3, 1, 2]))
 
     def normalised(self, white: float, mean: Sequence[float], std: Sequence[float]) -> str:
         """(pixel / 255 × white − mean) / std, channels first. Each has one value or three."""

@@ -38,7 +38,8 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
 
     numbered = [str(number) for number in range(count)]
     own = _own_classes(original, choices, images, scores) or numbered
-    labels = _labels(choices.labels, own, is_own_named=own != numbered)
+    file_names_classes = own != numbered
+    labels = _labels(choices.labels, own, file_names_classes)
     mean, std = (it[0] if len(it) == 1 else list(it) for it in (choices.mean, choices.std))
     recipe: dict[str, Any] = {
         "input_max": choices.input_max,
@@ -49,17 +50,17 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
     recipe |= {"source_sha256": original.digest, **choices.credit}
     form = ImageForm.whole(shape, scaling) if scaling else ImageForm(shape[0], shape[1])
     card = Card("imported", labels, *form.size, form, recipe=recipe, channels=form.channels)
-    if choices.labels and own != numbered and all(map(str.isdecimal, own)):
+    if choices.labels and file_names_classes and all(map(str.isdecimal, own)):
         card = replace(card, data=Provenance("", False, "", labels, numbers=list(map(int, own))))
     if not scaling:
         card = replace(card, form=_assumed_form(card, graph, choices))
 
     sample: Images = images
     if choices.data:
-        is_named = bool(choices.labels) or own != numbered
+        is_named = bool(choices.labels) or file_names_classes
         unscaled = wrapping.wrap(original, choices, one_by_one)
         trial = verifying.best_trial(
-            card, unscaled, choices.data, choices, is_named, own != numbered
+            card, unscaled, choices.data, choices, is_named, file_names_classes
         )
         temperature, answers = verifying.calibrated(trial)
         graph = wrapping.wrap(original, choices, one_by_one, output, count, temperature)
@@ -99,7 +100,7 @@ def _own_classes(
     )
 
 
-def _labels(given: list[str] | None, own: list[str], is_own_named: bool) -> list[str]:
+def _labels(given: list[str] | None, own: list[str], file_names_classes: bool) -> list[str]:
     """The classes in the model's order. `given` has that order too, or entries such as 5=five."""
     labels = given or own
     pairs = dict(entry.partition("=")[::2] for entry in labels if "=" in entry)
@@ -112,7 +113,7 @@ def _labels(given: list[str] | None, own: list[str], is_own_named: bool) -> list
         )
     if not len(set(labels)) == len(labels) == len(own):
         raise BadInput(f"the model has {len(own)} classes; --labels needs as many different names")
-    if is_own_named and labels != own and set(labels) == set(own):
+    if file_names_classes and labels != own and set(labels) == set(own):
         raise BadInput(f"--labels contradicts the file, whose classes are {quoted(own, 300)}")
     return labels
 

@@ -37,7 +37,7 @@ class Trial:
 
 
 def best_trial(
-    card: Card, graph: bytes, data: str, choices: Choices, is_named: bool, is_own_named: bool
+    card: Card, graph: bytes, data: str, choices: Choices, is_named: bool, file_names_classes: bool
 ) -> Trial:
     """`graph` returns the model's own scores. The classes may have names, even from its file."""
     session, trials, faults = Session(graph, usable_cpus() if is_photo(card.shape) else 1), [], []
@@ -61,7 +61,7 @@ def best_trial(
         raise faults[0]
     best = max(trials, key=lambda trial: trial.outcomes.accuracy)
     if (order := best.outcomes.better_order()) is not None:
-        if is_own_named:
+        if file_names_classes:
             raise BadInput(
                 f"the model gets {best.outcomes.accuracy:.1%} right, but far more with its classes "
                 f"in another order. Its file calls them {quoted(best.card.labels, 300)}; label "

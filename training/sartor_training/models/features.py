@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from sartor_core.form import Shape, channels_in
-from sartor_training.export.graph import IMAGES, Graph
+from sartor_core.runtime import INPUT
+from sartor_training.export.graph import Graph
 
 
 class Features:
@@ -37,7 +38,7 @@ class Features:
         return pixels @ self.sums / total
 
     def export(self, graph: Graph) -> str:
-        pixels = graph.floats(graph.Flatten(IMAGES))
+        pixels = graph.floats(graph.Flatten(INPUT))
         if self.sums is None:
             return graph.Div(pixels, np.float32(255))
         sums = graph.MatMul(pixels, self.sums.numpy())

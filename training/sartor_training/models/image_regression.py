@@ -6,9 +6,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from sartor_core.arrays import evenly_spaced
 from sartor_core.datasets import Examples
+from sartor_core.runtime import INPUT
 from sartor_training.export import narrow
-from sartor_training.export.graph import IMAGES
 from sartor_training.export.writing import Candidate
 from sartor_training.fitting.recipe import Recipe
 from sartor_training.models.base import Model
@@ -30,7 +31,7 @@ class ImageRegression(Model):
         super().__init__(training, classes, recipe)
         self.features = Features(recipe.features, self.shape, normalise=True)
         self.mean, self.scale = torch.zeros(self.features.count), 1.0
-        self.sample = training.pixels[:: max(1, len(training) // 5000)]
+        self.sample = evenly_spaced(training.pixels, 5000)
         if recipe.standardise:
             sample = self.features(torch.from_numpy(self.sample))
             self.mean = sample.mean(dim=0)
@@ -65,10 +66,10 @@ class ImageRegression(Model):
             if narrow.suits(*weights.shape) and len(self.sample) > len(weights):
                 graph, pixels = self.new_graph(), self.sample.reshape(len(self.sample), -1)
                 factors = narrow.factorise(weights / 255, bias, pixels.astype(float))
-                logits = graph.integer_product(graph.Flatten(IMAGES), *factors)
+                logits = graph.integer_product(graph.Flatten(INPUT), *factors)
                 yield Candidate(graph.finish(graph.Softmax(logits)), tolerance=_NARROW_TOLERANCE)
             graph = self.new_graph()
-            logits = graph.integer_affine(graph.Flatten(IMAGES), weights / 255, bias)
+            logits = graph.integer_affine(graph.Flatten(INPUT), weights / 255, bias)
             yield Candidate(graph.finish(graph.Softmax(logits)))
         graph = self.new_graph()
         logits = graph.Gemm(self.features.export(graph), weights, bias)

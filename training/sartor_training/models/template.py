@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sartor_core.arrays import evenly_spaced
 from sartor_core.datasets import Examples
 from sartor_training.export.writing import Candidate
 from sartor_training.fitting.recipe import Recipe
@@ -17,6 +18,14 @@ _FADE = 8  # how sharply confidence falls beyond the reach of the training image
 _MOST_FADED = 1e4  # any flatter, and float32 could no longer tell which class is nearest
 _LEAD = 8  # the logits by which a template beats its neighbour, before calibration
 _NEVER = 1e9  # the squared distance to a class that has no images
+
+
+def squared_distances(X: Tensor, templates: Tensor) -> Tensor:
+    """Σ (x − t)² from each image [N, F] to each template [C, F].
+
+    Multiplied out it is Σ x² − 2 Σ x·t + Σ t², whose middle term is one fast matrix product.
+    """
+    return X.square().sum(1, keepdim=True) - 2 * X @ templates.T + templates.square().sum(1)
 
 
 class Templates(Model):
@@ -42,13 +51,12 @@ class Templates(Model):
         )
         neighbours = self.gaps.masked_fill(self.gaps == 0, _NEVER).amin(dim=1)
         self.spacing = float(neighbours.median())
-        nearest = self.raw_predictions(images[:: max(1, len(images) // 5000)]).amin(dim=1)
+        nearest = self.raw_predictions(evenly_spaced(images, 5000)).amin(dim=1)
         self.reach = max(1.5 * float(nearest.quantile(0.99)), self.spacing)
 
     def raw_predictions(self, images: Tensor) -> Tensor:
-        """The squared distance to each template: ‖x‖² − 2x·t + ‖t‖²."""
-        X = self.features(images)
-        return X.square().sum(dim=1, keepdim=True) - 2 * X @ self.templates.T + self.offsets
+        distances = squared_distances(self.features(images), self.templates)
+        return distances.masked_fill(self.offsets == _NEVER, _NEVER)
 
     def logits(self, images: Tensor) -> Tensor:
         distances = self.raw_predictions(images)

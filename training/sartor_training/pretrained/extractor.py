@@ -21,7 +21,7 @@ from sartor_core.arrays import Floats
 from sartor_core.cache import remembered
 from sartor_core.datasets import Examples
 from sartor_core.errors import BadInput, BadModel
-from sartor_core.files import cache_folder, replacing
+from sartor_core.files import cache_folder, write
 from sartor_core.form import Shape
 from sartor_core.runtime import Session
 from sartor_core.terminal import say
@@ -84,8 +84,7 @@ def extractors(source: Source, shape: Shape) -> list[Extractor]:
     found = _export(source, shape)
     with suppress(BadInput):  # the cache is not writable
         for extractor in found:
-            with replacing(int8_path if extractor.is_int8 else plain_path) as draft:
-                draft.write_bytes(extractor.graph)
+            write(int8_path if extractor.is_int8 else plain_path, extractor.graph)
     return found
 
 

@@ -8,9 +8,10 @@ import onnx
 
 from sartor_core.arrays import Floats
 from sartor_core.datasets import Examples
+from sartor_core.runtime import INPUT
 from sartor_core.terminal import say
 from sartor_training.export import writing
-from sartor_training.export.graph import IMAGES, Graph
+from sartor_training.export.graph import Graph
 from sartor_training.export.writing import Candidate
 from sartor_training.fitting.calibration import folds, softmax
 from sartor_training.fitting.loop import Fitted
@@ -42,7 +43,7 @@ def fit(source: Source, recipe: Recipe, data: Splits) -> Fitted:
     fitted = head.fit(features, training.labels, len(data.labels), validation.recipe)
     W, b = (part / np.float32(validation.temperature) for part in (fitted.W, fitted.b))
     graph, inner = Graph(training.images.shape[1:], len(b)), onnx.load_from_string(extractor.graph)
-    X = graph.embedded(inner, IMAGES, graph.shape, one_by_one=False)
+    X = graph.embedded(inner, INPUT, graph.shape, one_by_one=False)
     familiar = familiarity.fit(features, training.labels)
     distances = familiar.export(graph, X)
     whole = Candidate(graph.finish(graph.Softmax(graph.Gemm(X, W, b)), distances))

@@ -30,9 +30,8 @@ from sartor_server.transports.descriptors import Descriptors
 log = logging.getLogger(__name__)
 
 _STREAMS = 256  # on one connection
-_FRAME = (
-    256 * 1024
-)  # each connection keeps a buffer for one; h2corn gives window back in these steps
+# Each connection keeps a buffer for one frame, and h2corn gives window back in steps of that size.
+_FRAME = 256 * 1024
 _WINDOW = 6 * _FRAME  # what an unread call may hold; a third as much slows streams by a quarter
 _MAX_HEAD = 64 * 1024
 _FOR_EVER = 1e8  # seconds

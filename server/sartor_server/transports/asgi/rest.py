@@ -2,7 +2,6 @@
 
 from http import HTTPStatus
 
-from sartor_core.limits import MAX_MESSAGE_BYTES
 from sartor_core.wire import Buffer
 from sartor_server.engine.admission import SMALL
 from sartor_server.engine.call import REQUEST_ID, Call
@@ -49,14 +48,15 @@ class Rest:
             self._site.check(call.metadata)
         body: Buffer = b""
         if endpoint.takes_body:
-            declared = int(call.metadata.get(b"content-length", 0))
+            declared, limit = int(call.metadata.get(b"content-length", 0)), call.route.max_bytes
             if declared > SMALL:
-                check_size(declared)
+                check_size(declared, limit)
                 await call.reserve(declared)
             body = exchange.chunk_in(await exchange.receive())
             if exchange.has_more:
-                body, _ = await exchange.fill(call, body, declared or MAX_MESSAGE_BYTES + 1)
-                check_size(len(body))
+                body, _ = await exchange.fill(call, body, declared or limit + 1)
+            if len(body) > limit:
+                check_size(len(body), limit)
             if call.metadata.get(b"content-encoding", b"identity") != b"identity":
                 body = await engine.inflate(call, body)
         if call.route.can_be_refused:
