@@ -120,7 +120,7 @@ def test_every_advised_threshold_reaches_its_goal_as_printed(server, fashion, he
     advised = sartor_json("evaluate", *target, "--data", data, "--report", "a.html")["thresholds"]
     assert [it["goal"] for it in advised] == [0.95, 0.99]
     for entry in advised:
-        assert f"confidence of {entry['min_confidence']}," in (here / "a.html").read_text()
+        assert f"--min-confidence {entry['min_confidence']}<" in (here / "a.html").read_text()
         flags = ["--json", "--min-confidence", entry["min_confidence"]]
         rows = map(json.loads, sartor("classify", data, *target, *flags).stdout.splitlines())
         right = [f"/{it['label'].replace('/', '_')}/" in it["path"] for it in rows if it["label"]]

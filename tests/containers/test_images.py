@@ -43,7 +43,10 @@ def test_the_training_image_has_the_cpu_build_of_torch(engine: Engine) -> None:
 
 
 def test_the_locks_meet_every_requirement(engine: Engine) -> None:
-    assert "No broken requirements" in shell(engine, TRAIN, "pip check")
+    expected = "No broken requirements found."
+    if engine.env.get("TORCHVISION") == "":  # the stand-in for PyTorch's index has none
+        expected = r"timm \S+ requires torchvision, which is not installed."
+    assert re.fullmatch(expected, shell(engine, TRAIN, "pip check || true"))
 
 
 @pytest.mark.parametrize("image", [SERVE, TRAIN])

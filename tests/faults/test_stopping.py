@@ -25,7 +25,7 @@ def cnn_correct(server):
     return sartor_json("evaluate", *flags)["correct"]
 
 
-def evaluate_during(fault, target, streams=2):
+def evaluate_during(fault, target, streams=2, data="fashion-mnist"):
     """Evaluate, and strike once the first answer has come, while later batches are in flight."""
     with Client(target, streams=streams) as client:
         stream, faults = client.stream, [fault]
@@ -37,7 +37,7 @@ def evaluate_during(fault, target, streams=2):
                 yield answers
 
         client.stream = interrupted
-        return client.evaluate("fashion-mnist", batch_size=250)
+        return client.evaluate(data, batch_size=250)
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
@@ -70,11 +70,12 @@ def test_losing_one_of_two_servers_changes_no_count(serve_each, cnn, cnn_correct
     assert other.metric("sartor_images_total") > 0
 
 
-def test_killed_workers_are_replaced_and_change_no_count(serve, cnn, cnn_correct):
+def test_killed_workers_are_replaced_and_change_no_count(serve, cnn, cnn_correct, fashion):
     server = serve(cnn, "--workers", 2)
     first = server.workers()
-    run = evaluate_during(first[0].kill, server.target, streams=16)
-    assert (run.outcomes.correct, run.resent > 0) == (cnn_correct, True)
+    thrice = fashion[np.tile(np.arange(10_000), 3)]  # more than 16 streams have in flight
+    run = evaluate_during(first[0].kill, server.target, 16, (thrice.images, thrice.labels))
+    assert (run.outcomes.correct, run.resent > 0) == (3 * cnn_correct, True)
     wait_for(lambda: len(set(server.workers()) - set(first)) == 1)
     workers = server.workers()
     assert server.stop() == 0

@@ -206,10 +206,12 @@ def test_the_openapi_description_fits_every_answer(server, fashion):
     tensor = {"name": "images", "datatype": "UINT8", "shape": [1, 28, 28]}
     files = [(b'name="image"; filename="f"', it) for it in (png(fashion.images[0]), b"junk")]
     infer = json.dumps({"inputs": [tensor | {"data": fashion.images[:1].tolist()}]}).encode()
+    feedback = b'{"version": 1, "predicted": "Bag", "actual": "Bag"}'
+    bodies = {"/v1/classify": [form(*files), FORM], "/v1/feedback": [feedback]}
     assert {"/v1/classify", "/v2/models/{name}/infer"} < description["paths"].keys()
     for path, operations in description["paths"].items():
         [(method, operation)] = operations.items()
-        request = (form(*files), FORM) if path == "/v1/classify" else (infer,) * (method == "post")
+        request = bodies.get(path, [infer] if method == "post" else [])
         status, answer = server.http(path.format(name="softmax", version=1), *request)
         assert status == 200, path
         if content := operation["responses"]["200"]["content"].get("application/json"):

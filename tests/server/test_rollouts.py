@@ -65,19 +65,19 @@ def versions_by_interface(server, image, count):
     inference = triton.service_pb2_grpc.GRPCInferenceServiceStub(server.channel)
     text = json.dumps({"inputs": [tensor | {"data": image.ravel().tolist()}]})
     return {
-        "Classify": (server.stub.Classify(request).model.version for _ in range(count)),
-        "ClassifyStream": (
+        "Classify": lambda: (server.stub.Classify(request).model.version for _ in range(count)),
+        "ClassifyStream": lambda: (
             it.model.version for it in server.stub.ClassifyStream(iter([request] * count))
         ),
-        "ModelInfer": (inference.ModelInfer(infer).model_version for _ in range(count)),
-        "ModelStreamInfer": (
+        "ModelInfer": lambda: (inference.ModelInfer(infer).model_version for _ in range(count)),
+        "ModelStreamInfer": lambda: (
             it.infer_response.model_version
             for it in inference.ModelStreamInfer(iter([infer] * count))
         ),
-        "v1/classify": (
+        "v1/classify": lambda: (
             it["version"] for it in over_http(server, "/v1/classify", png(image), count)
         ),
-        "v2/infer": (
+        "v2/infer": lambda: (
             it["model_version"] for it in over_http(server, "/v2/models/shop/infer", text, count)
         ),
     }
@@ -88,7 +88,7 @@ def test_a_canary_gets_its_share_on_each_interface(serve_each, folder, publish, 
     publish("--traffic", 5)
     server = serve_each(folder, "--workers", 2)
     for name, versions in versions_by_interface(server, fashion.images[0], count).items():
-        seen = Counter(map(int, versions))
+        seen = Counter(map(int, versions()))
         print(f"{name}: {seen[2] / count:.2%}")
         assert (name, seen[1] + seen[2], 0.04 <= seen[2] / count <= 0.06) == (name, count, True)
     assert json.loads(server.http("/v2/models/shop")[1])["versions"] == ["1", "2"]

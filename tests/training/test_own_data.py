@@ -48,7 +48,7 @@ def test_the_confusion_matrix_is_headed_by_numeric_names(fashion, serve, here):
     train(data)
     flags = ["--target", serve(OUT).target, "--data", data, "--report", "report.html"]
     assert "as 1 as 2 as 3\n1 " in sartor("evaluate", *flags).stdout
-    assert '<th title="3">3' in Path("report.html").read_text()
+    assert '<th scope="col" title="3"><bdi>3</bdi>' in Path("report.html").read_text()
 
 
 def letter(name, weight, size=28, margin=0):

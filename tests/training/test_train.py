@@ -62,7 +62,7 @@ def test_colliding_templates_split_their_confidence_and_strangers_get_little(tmp
     assert session.run(np.full((1, 6, 6), 255, np.uint8)).max() < 0.15
 
 
-def test_the_integer_graph_follows_the_float_model_and_is_calibrated(fashion, tmp_path):
+def test_the_integer_graph_follows_the_float_model_and_is_calibrated(fashion):
     data = splits.prepare("fashion-mnist", "fashion-mnist")
     recipe = training.recipe_for("softmax", "fast", len(data.training))
     run = training.train("softmax", recipe, data)
@@ -75,7 +75,7 @@ def test_the_integer_graph_follows_the_float_model_and_is_calibrated(fashion, tm
     assert abs(served - floats).max() < 0.01
     assert run.card.metrics["calibration_error"] < 0.02
     np.testing.assert_allclose(session.run(fashion.images[:50], chunk=1), served[:50], atol=1e-6)
-    other_runtime = ReferenceEvaluator(onnx.load(tmp_path / "model.onnx"))
+    other_runtime = ReferenceEvaluator(onnx.load_from_string(run.content))
     answers = other_runtime.run(None, {"images": fashion.images[:50]})[0]
     np.testing.assert_allclose(answers, served[:50], atol=1e-4)
 

@@ -110,7 +110,8 @@ class Connection:
 
     def call_each(self, method: str, request: bytes, timeout: float) -> dict[str, bytes | None]:
         """The answer of each address, or None where it gave none. At least one has."""
-        links = {link.address: link for link in self.links(time.monotonic() + timeout)}
+        every = self.links(time.monotonic() + timeout)
+        links = {link.address.partition(":")[2]: link for link in every}  # without "ipv4:"
         senders: dict[str, grpc.UnaryUnaryMultiCallable[bytes, bytes]]
         senders = {at: link.channel.unary_unary(method) for at, link in links.items()}
         calls = {at: send.future(request, timeout, self.metadata) for at, send in senders.items()}
