@@ -26,7 +26,7 @@ FAMILY = {
     "`softmax --features projections`": (["--features", "projections"], 1),
     "`softmax --recipe textbook`": (["--recipe", "textbook"], 1),
     "`softmax`": ([], 3),
-    "`cnn`": (["--model", "cnn"], 2),
+    "`cnn`": (["--model", "cnn"], 1),
 }
 
 
