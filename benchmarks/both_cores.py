@@ -95,7 +95,7 @@ def _jobs(scratch: Path) -> Figures:
 
     for _ in range(3):
         with subprocess.Popen([*SARTOR, *job("many", "killed.csv", *local)]) as running:
-            time.sleep(9)
+            time.sleep(5)
             assert running.poll() is None
             running.kill()
     measured(*job("many", "killed.csv", *local))
@@ -133,7 +133,7 @@ def _workers(_scratch: Path) -> Figures:
     for title, (file, run) in {
         "`softmax`, single images": (SOFTMAX, loads.classify_unary),
         "`cnn`, streamed": (CNN, partial(loads.sdk_stream, batch=256, streams=8)),
-        "`pretrained`, JPEG files": (PHOTO, partial(loads.jpeg_files, large=False)),
+        "`pretrained`, JPEG files": (PHOTO, partial(loads.jpeg_files, large=False, callers=16)),
     }.items():
         rates = []
         for count in (1, 2):

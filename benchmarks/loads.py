@@ -225,11 +225,23 @@ def _photo_requests(large: bool) -> list[tuple[bytes, int]]:
     return requests
 
 
-def jpeg_files(server: Server, _model: Path, seconds: float, large: bool) -> float:
-    """A file in and a label out, from four callers. Each run sends whole rounds of the photos."""
+def jpeg_files(
+    server: Server, _model: Path, seconds: float, large: bool, callers: int = 4
+) -> float:
+    """A file in and a label out, from callers with a connection each.
+
+    Each run sends whole rounds of the photos."""
     requests, labels = zip(*_photo_requests(large), strict=True)
-    with grpc.insecure_channel(server.target, _CHANNEL) as channel, ThreadPoolExecutor(4) as pool:
-        call, count, started = channel.unary_unary(f"{_SERVICE}/ModelInfer"), 0, time.perf_counter()
+    own = threading.local()
+
+    def connect() -> None:
+        own.channel = grpc.insecure_channel(server.target, _CHANNEL)
+
+    def call(request: bytes) -> bytes:
+        return own.channel.unary_unary(f"{_SERVICE}/ModelInfer")(request)
+
+    with ThreadPoolExecutor(callers, initializer=connect) as pool:
+        count, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < seconds:
             replies = list(pool.map(call, requests))
             count += len(replies)

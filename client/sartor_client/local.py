@@ -144,10 +144,11 @@ class Local:
     def _converted(self, batch: Files) -> tuple[Pixels, dict[int, BadInput]]:
         contents, errors = batch.contents, dict(batch.unreadable)
         pixels = np.zeros((len(contents), *self.card.shape), np.uint8)
+        ready = self.card.ready_made(contents)
 
         def convert(at: int) -> None:
             try:
-                pixels[at] = self.card.pixels_of(contents[at])
+                pixels[at] = ready[at] if at in ready else self.card.pixels_of(contents[at])
             except BadInput as error:
                 errors.setdefault(at, type(error)(str(error)))  # a traceback would keep the image
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal, Self, TypeVar
@@ -106,6 +107,12 @@ class Card:
         from sartor_core.imaging.convert import to_pixels
 
         return self.resized(to_pixels(file, self.form, max_memory)[np.newaxis])[0]
+
+    def ready_made(self, files: Sequence[bytes | memoryview]) -> dict[int, Pixels]:
+        """`pixels_of` those files that need no conversion, by position, in a third of the time."""
+        from sartor_core.imaging.convert import ready_made
+
+        return ready_made(files, self.form) if self.form.shape == self.shape else {}
 
 
 def _from_known_keys(kind: type[T], entries: dict[str, Any]) -> T:

@@ -26,7 +26,10 @@ def check_model(content: bytes, cpus: int = 1, one_caller: bool = False) -> Chec
         raise BadModel(f"it is larger than the limit of {MAX_MODEL_BYTES // MIB} MiB")
     card, digest = model_file.unseal(content)
     # A photo is worth spreading over the CPUs. Many callers' small images are not.
-    session = Session(content, cpus if one_caller or is_photo(card.shape) else 1)
+    if is_photo(card.shape):
+        session = Session(content, cpus)
+    else:
+        session = Session(content, cpus, spin=True) if one_caller else Session(content)
     _check_contract(card, session)
     try:
         return Checked(card, digest, session, session.warm_up(_replay_probes(card, session)))

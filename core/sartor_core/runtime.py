@@ -24,11 +24,11 @@ _HEAVY = 5e-6  # seconds per image, above which activations crowd the cache
 class Session:
     """A loaded graph. It may be run from several threads at once."""
 
-    def __init__(self, graph: bytes, threads: int = 1) -> None:
+    def __init__(self, graph: bytes, threads: int = 1, spin: bool = False) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        # Idle threads spin between a run's operators, but must not take a core between runs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Idle threads spin between a run's operators, and with `spin` for a moment after it.
+        options.add_session_config_entry("session.force_spinning_stop", "0" if spin else "1")
         options.log_severity_level = _FATAL_ONLY  # failures also arrive as exceptions
         options.add_session_config_entry("session.load_model_format", "ONNX")
         try:

@@ -172,3 +172,13 @@ def test_the_asyncio_client_keeps_a_series_index_too(server, fashion):
             return await client.classify_batch(pd.Series([png(fashion.images[0])], [10]))
 
     assert asyncio.run(classify()).to_pandas().label[10] == "Ankle boot"
+
+
+def test_small_files_get_the_same_pixels_together_as_alone(models, client, fashion):
+    real, model = fashion.images[:40], sartor.load(models / "softmax.onnx")
+    odd = [*(255 - real[:9]), *np.pad(real[:9, ::2, ::2], ((0, 0), (0, 14), (0, 14))), real[0, :20]]
+    files = [b"junk", png(0 * real[0]), *map(png, [*real, *odd, *real])]
+    alone = [model.card.pixels_of(it) for it in files[2:]]
+    for answers in (it.classify_batch(files, pictures=True) for it in (model, client)):
+        assert [type(it) for it in answers.errors.values()] == [sartor.BadInput, sartor.BlankImage]
+        np.testing.assert_array_equal(answers.pictures[2:], alone)

@@ -20,7 +20,7 @@ from sartor_core.form import is_photo
 
 Batch = list[str | bytes]
 
-_ALONE = 0.5  # seconds; a job that is done by then is not worth starting processes for
+_ALONE = 2.0  # seconds; a job that is done by then is not worth starting processes for
 _model: Model  # in a worker
 
 

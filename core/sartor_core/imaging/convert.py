@@ -1,19 +1,24 @@
 """The one conversion from an image file to a model's input, for serving and training alike."""
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 
 from sartor_core.arrays import Flags, Pixels
-from sartor_core.form import ImageForm
+from sartor_core.errors import BadInput
+from sartor_core.form import LARGEST_SMALL_SIDE, ImageForm
 from sartor_core.imaging import placement, scaling
-from sartor_core.imaging.decode import Picture, read_picture
+from sartor_core.imaging.decode import Picture, read_picture, read_small
 from sartor_core.imaging.placement import GROUND_TOLERANCE
 from sartor_core.imaging.resize import resize
 
 # Enough to place a small subject's edges, and a 12-megapixel JPEG still decodes at an eighth.
 WORKING_SIDE = 400
 _CLEAR_BORDER = 0.95  # the share of it that is one ground, where a subject has a margin
+_SMALL_FILE, _WORTH_A_BATCH = 8192, 4  # bytes, and files
 _SAME_SHAPE = 0.15  # how far two aspect ratios may differ
 
 
@@ -51,6 +56,24 @@ def convert(picture: Picture, form: ImageForm) -> Pixels:
     if form.has_own_levels:
         pixels = np.rint(form.black + pixels * ((form.white - form.black) / 255))
     return np.ascontiguousarray(pixels.T if form.transposed else pixels, np.uint8)
+
+
+def ready_made(files: Sequence[bytes | memoryview], form: ImageForm) -> dict[int, Pixels]:
+    """The pixels of the small files that `convert` would leave alone, by position."""
+    if len(files) < _WORTH_A_BATCH or form.scaling or max(form.size) > LARGEST_SMALL_SIDE:
+        return {}
+    greys = {}
+    for at, file in enumerate(files):
+        if len(file) <= _SMALL_FILE:
+            with suppress(BadInput):  # `to_pixels` will say why
+                picture = read_small(bytes(file), max(form.size))
+                if picture and picture.grey.shape == form.size:
+                    greys[at] = picture.grey
+    if not greys:
+        return {}
+    images = np.stack(list(greys.values()))
+    usable = stay_unchanged(images, form) & (np.ptp(images, axis=(1, 2)) > 0)  # not blank
+    return dict(compress(greys.items(), usable))
 
 
 def stay_unchanged(greys: Pixels, form: ImageForm) -> Flags:

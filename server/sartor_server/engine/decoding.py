@@ -27,6 +27,7 @@ Result = TypeVar("Result")
 _LIGHT = 2 * MIB
 _MOST_THREADS = 8
 _TURN = 0.02  # seconds for which one request's light files keep a thread
+_BLOCK = 32  # files
 _AGEING = 10 * MIB  # a second of waiting counts for as much as needing this much less
 _GZIP_OR_DEFLATE = zlib.MAX_WBITS | 32
 _MOST_INFLATION = 1032  # deflate's greatest ratio
@@ -82,13 +83,20 @@ class Decoder:
         """What the model should see, the files that failed by position, and the seconds of work."""
         pictures = np.zeros((len(files), *card.shape), np.uint8)
         failures: dict[int, BadInput] = {}
+        ready: list[Pixels | None] = []  # of the files that need no conversion
 
         def convert_some(at: int, allowed: int) -> tuple[int, int]:
             """Convert for a moment. Returns the next file, and the memory to allow for it."""
             until = time.monotonic() + _TURN
             while True:
+                if at >= len(ready):
+                    found = card.ready_made(files[at : at + _BLOCK])
+                    ready.extend(map(found.get, range(_BLOCK)))
                 try:
-                    pictures[at] = card.pixels_of(bytes(files[at]), allowed)
+                    known = ready[at]
+                    pictures[at] = (
+                        card.pixels_of(bytes(files[at]), allowed) if known is None else known
+                    )
                 except TooMuchMemory as error:
                     if error.needed <= self._max_memory:
                         return at, error.needed
