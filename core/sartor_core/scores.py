@@ -44,6 +44,11 @@ class Scores:
         part._whole, part._rows, part.seconds = self, rows, self.seconds
         return part
 
+    def best_of_one(self) -> tuple[int, float]:
+        """As `best`, for a single image and without making arrays."""
+        label_id = int(self.probabilities.argmax())
+        return label_id, self.probabilities.item(label_id)
+
     def best(self) -> tuple[Integers, Floats]:
         """Each image's likeliest class as an int32, and its probability."""
         if self._whole:

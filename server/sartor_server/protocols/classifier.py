@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
 from operator import attrgetter
+from struct import Struct
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -27,6 +28,7 @@ from sartor_server.protocols import envelopes, rpc
 SERVICE = "sartor.v1.ClassifierService"
 _Response = pb.ClassifyResponse
 _LABEL_IDS, _CONFIDENCES = _Response.LABEL_IDS_FIELD_NUMBER, _Response.CONFIDENCES_FIELD_NUMBER
+_pack_float = Struct("<f").pack
 _FILES = pb.ClassifyRequest.FILES_FIELD_NUMBER
 
 
@@ -49,6 +51,7 @@ class _Encoded(NamedTuple):
     model: bytes
     classes: bytes
     labels: list[bytes]  # by label id; the last is for -1
+    single: list[bytes]  # by label id: the answer for one image, up to its confidence
 
 
 _encoded: WeakKeyDictionary[Model, _Encoded] = WeakKeyDictionary()
@@ -141,18 +144,25 @@ def _only(request: _Request, pixels: Buffer, chosen: Flags) -> tuple[_Request, B
 
 
 def _response(request: _Request, encoded: _Encoded, scores: Scores, pictures: Buffer) -> bytes:
-    label_ids, confidences = scores.best()
-    pieces: list[Buffer] = [
-        encoded.model,
-        *wire.array_field(_LABEL_IDS, label_ids),
-        *wire.array_field(_CONFIDENCES, confidences),
-    ]
+    pieces: list[Buffer]
+    if len(scores.probabilities) == 1 and not request.files:  # arrays would be slow for one
+        label_id, confidence = scores.best_of_one()
+        pieces = [encoded.single[label_id], _pack_float(confidence)]
+        if not request.omit_labels:
+            pieces.append(encoded.labels[label_id])
+    else:
+        label_ids, confidences = scores.best()
+        pieces = [
+            encoded.model,
+            *wire.array_field(_LABEL_IDS, label_ids),
+            *wire.array_field(_CONFIDENCES, confidences),
+        ]
+        if not request.omit_labels:
+            pieces += map(encoded.labels.__getitem__, label_ids.tolist())
     if (unfamiliar := scores.unfamiliar) is not None:
         pieces += wire.array_field(_Response.UNFAMILIAR_FIELD_NUMBER, unfamiliar)
     if request.id:
         pieces += wire.field(_Response.ID_FIELD_NUMBER, request.id.encode())
-    if not request.omit_labels:
-        pieces += map(encoded.labels.__getitem__, label_ids.tolist())
     if request.omit_labels or request.return_probabilities:
         pieces.append(encoded.classes)
     if request.return_probabilities:
@@ -167,6 +177,11 @@ def _encode(model: Model) -> _Encoded:
         _Response(model=reference(model)).SerializeToString(),
         _Response(classes=model.card.labels).SerializeToString(),
         [_Response(labels=[label]).SerializeToString() for label in [*model.card.labels, ""]],
+        [
+            _Response(model=reference(model), label_ids=[at]).SerializeToString()
+            + wire.prefix(_CONFIDENCES, 4)
+            for at in range(len(model.card.labels))
+        ],
     )
     return _encoded[model]
 

@@ -1,5 +1,6 @@
 """The Open Inference Protocol over REST, with its binary tensor extension."""
 
+import math
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -8,11 +9,12 @@ import orjson
 from sartor_core import wire
 from sartor_core.errors import BadInput, Unavailable
 from sartor_core.form import Shape
+from sartor_core.runtime import OUTPUT
 from sartor_server.engine.admission import SMALL
 from sartor_server.engine.call import Call, Route
 from sartor_server.engine.engine import Engine
 from sartor_server.models.loading import Model
-from sartor_server.protocols.http import Endpoint, Request, Response, json_response
+from sartor_server.protocols.http import Endpoint, Headers, Request, Response, json_response
 from sartor_server.protocols.open_inference import json_tensors, rules
 
 _JSON_LENGTH = b"inference-header-content-length"
@@ -29,6 +31,7 @@ class _Inference(NamedTuple):
     binary_size: int
     wanted: dict[str, bool]  # the outputs that were named, and whether each is to be binary
     all_binary: bool  # for those that were not
+    is_usual: bool  # it has no id, and wants nothing but binary probabilities
 
 
 async def infer(engine: Engine, call: Call, request: Request) -> Response:
@@ -51,7 +54,23 @@ async def infer(engine: Engine, call: Call, request: Request) -> Response:
     data = binary if asked.data is None else asked.data
     scores = await rules.infer(engine, call, asked.tensor, data)
 
+    if asked.is_usual and scores.distances is None:
+        headers, text = _usual_head(model.name, model.version, scores.probabilities.shape)
+        return Response(headers, text + scores.probabilities.data)
     return _answer(model, asked, rules.outputs(scores, tuple(asked.wanted)))
+
+
+@lru_cache(maxsize=256)
+def _usual_head(name: str, version: int, shape: tuple[int, ...]) -> tuple[Headers, bytes]:
+    """An answer of binary probabilities alone, up to where they begin."""
+    tensor: dict[str, Any] = {"name": OUTPUT, "datatype": "FP32", "shape": shape}
+    tensor["parameters"] = {"binary_data_size": 4 * math.prod(shape)}
+    return _binary_head({"model_name": name, "model_version": str(version), "outputs": [tensor]})
+
+
+def _binary_head(answer: dict[str, Any]) -> tuple[Headers, bytes]:
+    text = orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+    return [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(text))], text
 
 
 def _answer(model: Model, asked: _Inference, outputs: list[rules.Output]) -> Response:
@@ -69,8 +88,7 @@ def _answer(model: Model, asked: _Inference, outputs: list[rules.Output]) -> Res
         answer["id"] = asked.id
     if not binary:
         return json_response(answer)
-    text = orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
-    headers = [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(text))]
+    headers, text = _binary_head(answer)
     return Response(headers, b"".join([text, *binary]))
 
 
@@ -105,7 +123,8 @@ def _parse(text: wire.Buffer, shape: Shape) -> _Inference:
         request_id = None if content.get("id") is None else str(content["id"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BadInput(f"{_MALFORMED}: {type(error).__name__}, {error}") from None
-    return _Inference(request_id, tensor, data, binary_size or 0, wanted, all_binary)
+    is_usual = request_id is None and (wanted == {OUTPUT: True} if wanted else all_binary)
+    return _Inference(request_id, tensor, data, binary_size or 0, wanted, all_binary, is_usual)
 
 
 # Before a binary tensor, a client sends the same few lines of JSON every time.
