@@ -28,7 +28,7 @@ from sartor_client import Client
 from sartor_core import model_file
 from sartor_core.allocator import keep_freed_memory
 
-_ROUNDS = 9
+_ROUNDS = 5
 _LOADS = {
     "Single images": partial(loads.classify_unary, model=SOFTMAX, seconds=1),
     "A stream": partial(loads.sdk_stream, model=SOFTMAX, seconds=1),
@@ -64,21 +64,21 @@ def _rates(scratch: Path) -> Iterator[list[str]]:
         with mock.patch.dict(os.environ, variables):
             return sartor(SOFTMAX)
 
-    with sartor(SOFTMAX) as plain:
-        for title, start in {
-            "A canary at 5%": lambda: on_trial(SOFTMAX, "--traffic", "5"),
-            "A `softmax` shadow": lambda: on_trial(SOFTMAX, "--shadow"),
-            "A `cnn` shadow": lambda: on_trial(CNN, "--shadow"),
-            "A shadow that takes 0.1 s a run": lambda: on_trial(_slowed(scratch), "--shadow"),
-            "300 versions on disk": lambda: sartor(_folder(scratch / "many", SOFTMAX, 300)),
-            "`--access-log`": lambda: sartor(SOFTMAX, "--access-log"),
-            "Traces of 1% of the calls": lambda: with_variables(_TRACING | _SAMPLING),
-            "Traces of every call": lambda: with_variables(_TRACING),
-        }.items():
-            with start() as server:
-                row = [title, *(f"{_share(load, server, plain):.0%}" for load in _LOADS.values())]
-            print(row, file=sys.stderr)
-            yield row
+    for title, start in {
+        "A canary at 5%": lambda: on_trial(SOFTMAX, "--traffic", "5"),
+        "A `softmax` shadow": lambda: on_trial(SOFTMAX, "--shadow"),
+        "A `cnn` shadow": lambda: on_trial(CNN, "--shadow"),
+        "A shadow that takes 0.1 s a run": lambda: on_trial(_slowed(scratch), "--shadow"),
+        "300 versions on disk": lambda: sartor(_folder(scratch / "many", SOFTMAX, 300)),
+        "`--access-log`": lambda: sartor(SOFTMAX, "--access-log"),
+        "Traces of 1% of the calls": lambda: with_variables(_TRACING | _SAMPLING),
+        "Traces of every call": lambda: with_variables(_TRACING),
+    }.items():
+        # Both are new, since h2load fails when an old server renews its connections.
+        with start() as server, sartor(SOFTMAX) as plain:
+            row = [title, *(f"{_share(load, server, plain):.0%}" for load in _LOADS.values())]
+        print(row, file=sys.stderr)
+        yield row
 
 
 def _share(load: partial, server: Server, plain: Server) -> float:
