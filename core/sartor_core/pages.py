@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from sartor_core import files
 from sartor_core.arrays import Pixels
-from sartor_core.files import replacing
 from sartor_core.form import is_photo
 from sartor_core.text import counted, printable
 
@@ -30,8 +30,7 @@ def write(path: Path, template: str, **values: Any) -> None:
     templates.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
     templates.filters |= {"number": "{:,}".format, "counted": counted}
     page = templates.get_template(name).render(**values)
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+    files.write(path, page.encode())
 
 
 def data_url(image: Pixels) -> str:

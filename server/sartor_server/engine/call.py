@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 
 from sartor_core.limits import MAX_MESSAGE_BYTES
@@ -85,7 +86,11 @@ class Call(Ticket):
 class Part(Call):
     """Work within a call that has been let in already, but is answered and counted by itself."""
 
-    def __init__(self, whole: Call, route: Route | None = None) -> None:
-        route = route or Route(whole.route.name, needs_token=False, can_be_refused=False)
-        super().__init__(route, whole.metadata)
+    def __init__(self, whole: Call) -> None:
+        super().__init__(_route_within(whole.route.name), whole.metadata)
         self.id, self.slow_at, self.working_since = whole.id, math.inf, self.started
+
+
+@cache
+def _route_within(name: str) -> Route:
+    return Route(name, needs_token=False, can_be_refused=False)

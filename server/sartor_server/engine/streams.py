@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from sartor_core.errors import Overloaded, Unavailable
 from sartor_server.engine.admission import SLOW_AFTER
-from sartor_server.engine.call import Call, Choice, Part, Route
+from sartor_server.engine.call import Call, Choice, Part
 from sartor_server.models.loading import Model
 from sartor_server.telemetry import metrics
 
@@ -19,7 +19,6 @@ class Stream(Call):
 
     is_stream = True
     models: dict[Choice, Model]
-    message_route: Route
     messages = 0  # being answered
     ending: Unavailable | None = None
 
@@ -48,7 +47,7 @@ class Stream(Call):
 
 class StreamMessage(Part):
     def __init__(self, stream: Stream) -> None:
-        super().__init__(stream, stream.message_route)
+        super().__init__(stream)
         self.held, stream.held = stream.held, 0
         self.earlier_choices = stream.models
 
@@ -74,7 +73,6 @@ class Streams:
             idlest.end("the stream was idle, and another caller needed its place")
             self._open.remove(idlest)
         stream.models = {}
-        stream.message_route = Route(stream.route.name, needs_token=False, can_be_refused=False)
         self._open.add(stream)
         try:
             yield

@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from sartor_core.files import replacing
+from sartor_core import files
 
 FILE_NAME = "rollout.json"
 EXAMPLE = '{"role": "canary", "traffic": 5}'
@@ -39,5 +39,4 @@ def read(path: str) -> Rollout | None:
 
 
 def write(version_folder: Path, rollout: Rollout) -> None:
-    with replacing(version_folder / FILE_NAME) as draft:
-        draft.write_text(json.dumps(rollout._asdict()) + "\n")
+    files.write(version_folder / FILE_NAME, f"{json.dumps(rollout._asdict())}\n".encode())

@@ -173,13 +173,13 @@ def _response(request: _Request, encoded: _Encoded, scores: Scores, pictures: Bu
 
 
 def _encode(model: Model) -> _Encoded:
+    head = _Response(model=reference(model)).SerializeToString()
     _encoded[model] = _Encoded(
-        _Response(model=reference(model)).SerializeToString(),
+        head,
         _Response(classes=model.card.labels).SerializeToString(),
         [_Response(labels=[label]).SerializeToString() for label in [*model.card.labels, ""]],
         [
-            _Response(model=reference(model), label_ids=[at]).SerializeToString()
-            + wire.prefix(_CONFIDENCES, 4)
+            head + _Response(label_ids=[at]).SerializeToString() + wire.prefix(_CONFIDENCES, 4)
             for at in range(len(model.card.labels))
         ],
     )

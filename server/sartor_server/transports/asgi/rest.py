@@ -55,8 +55,7 @@ class Rest:
             body = exchange.chunk_in(await exchange.receive())
             if exchange.has_more:
                 body, _ = await exchange.fill(call, body, declared or limit + 1)
-            if len(body) > limit:
-                check_size(len(body), limit)
+            check_size(len(body), limit)
             if call.metadata.get(b"content-encoding", b"identity") != b"identity":
                 body = await engine.inflate(call, body)
         if call.route.can_be_refused:
