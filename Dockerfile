@@ -54,7 +54,7 @@ FROM runtime AS train
 COPY --from=train-libraries /opt/sartor /opt/sartor
 COPY --from=package /package /
 # Importing writes the bytecode that a read-only container could not keep.
-RUN python -c "import sartor_training.training, sartor_training.commands.train"
+RUN python -c "import sartor_training.pipeline, sartor_training.commands.train"
 USER 10001:10001
 CMD ["train"]
 

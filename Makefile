@@ -34,7 +34,7 @@ faults: $(VENV)/.dev data  ## The long forms of the fault suite
 
 benchmark: $(VENV)/.dev data  ## Measure Sartor against its peers
 	$(call apt_install,nghttp2-client iproute2,command -v h2load && command -v ip)
-	$(BIN)/python -m benchmarks.versus $(ARGS)
+	$(BIN)/python -m benchmarks.serving $(ARGS)
 
 containers: $(VENV)/.dev data  ## Build the images and run docker-compose.yml
 	@docker info >/dev/null 2>&1 || { $(call apt_install,docker.io,command -v dockerd) && \

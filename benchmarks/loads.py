@@ -18,14 +18,14 @@ import grpc
 import numpy as np
 import uvloop
 
+from benchmarks.conversion import phone_sized
 from benchmarks.models import SHOP
-from benchmarks.photos import phone_sized
 from benchmarks.processes import SERVER_CORE, WORK, Server
 from sartor.inference import inference_pb2 as oip
 from sartor.v1 import classifier_pb2 as pb
 from sartor_client import AsyncClient, Client
 from sartor_core import datasets
-from sartor_core.runtime import Session
+from sartor_core.inference.session import Session
 
 IMAGES = datasets.load("fashion-mnist", "test").images
 _SERVICE = "/inference.GRPCInferenceService"
@@ -245,7 +245,7 @@ def jpeg_files(
         while (elapsed := time.perf_counter() - started) < seconds:
             replies = list(pool.map(call, requests))
             count += len(replies)
-    answers = [_oip_answer(oip.ModelInferResponse.FromString(it)).argmax() for it in replies]
+    answers = [_oip_answer(oip.ModelInferResponse.FromString(reply)).argmax() for reply in replies]
     assert np.mean(np.equal(answers, labels)) >= 0.8, answers
     return count / elapsed
 
@@ -261,7 +261,7 @@ def limit(model: Path, seconds: float) -> float:
     """Images a second for a core that only copied the pixels from a socket and ran the model."""
     session, runs, started = Session(model.read_bytes()), 0, time.perf_counter()
     while (elapsed := time.perf_counter() - started) < seconds / 2:
-        session.run(IMAGES[:1024], chunk=1024)
+        session.run(IMAGES[:1024])
         runs += 1
     return 1 / (elapsed / runs / 1024 + 1 / _loopback_rate(seconds / 2))
 

@@ -7,6 +7,7 @@ from unittest import mock
 
 from benchmarks.processes import SARTOR, WORK
 from sartor_core import files
+from sartor_core.inference.session import Session
 
 SHOP = Path(__file__).parents[2] / "shared/data/clothing-shop"
 
@@ -21,44 +22,37 @@ def ensure(*kinds: str) -> None:
 
 def _train_cnn() -> None:
     """The served file, and the plain float export of the very same network."""
-    from sartor_core.runtime import Session
-    from sartor_training import splits, training
-    from sartor_training.export import writing
+    from sartor_training import pipeline, splits
+    from sartor_training.models.estimator import FromScratch
 
-    data = splits.prepare("fashion-mnist", "fashion-mnist")
-    recipe = training.recipe_for("cnn", "fast", len(data.training))
-    run = training.train("cnn", recipe, data)
+    cnn = FromScratch("cnn")
+    data = splits.prepare("fashion-mnist", "fashion-mnist", cnn.adjusted(splits.Choices()))
+    run = pipeline.train(cnn, data)
+    plain = cnn.model.float_graph(run.card.recipe["temperature"]).SerializeToString()
     files.write(WORK / "cnn/model.onnx", run.content)
-    plain = run.fitted.model.float_graph(run.card.recipe["temperature"]).SerializeToString()
-    (WORK / "cnn-float").mkdir(exist_ok=True)
-    (WORK / "cnn-float/model.onnx").write_bytes(plain)
-    served, exact = (
-        run.card.metrics,
-        writing.measure(data.test, Session(plain).run(data.test.images)),
-    )
-    print(f"Fitted in {run.fitted.seconds:.0f} s. As served: {served}. As float: {exact}")
+    files.write(WORK / "cnn-float/model.onnx", plain)
+    exact = (Session(plain).run(data.test.images).argmax(axis=1) == data.test.labels).mean()
+    print(f"Fitted in {cnn.seconds:.0f} s. As served: {run.card.metrics}. As float: {exact:.2%}")
 
 
 def _train_photo() -> None:
     """The served file, and timm's own network in floats under a head fitted on its features."""
-    from sartor_training import splits, training
+    from sartor_training import pipeline, splits
     from sartor_training.hub import networks
-    from sartor_training.pretrained import backbones, extractor, fitting
+    from sartor_training.pretrained import backbones, estimator, extractor
 
     source = backbones.find(None)
-    side = backbones.side_for(source)
-    data = splits.prepare(str(SHOP), "shop", splits.Choices(side=side, for_backbone=True))
-    recipe = training.recipe_for("pretrained", "fast", len(data.training))
-    network, shape = networks.backbone(source, side), (side, side, 3)
+    pretrained = estimator.Pretrained(source)
+    data = splits.prepare(str(SHOP), "shop", pretrained.adjusted(splits.Choices()))
+    shape = data.training.images.shape[1:]
+    network = networks.backbone(source, shape[0])
     plain = extractor.wrapped(networks.to_onnx(network.module, shape, source.name), network, shape)
-    for name in ("photo-float", "photo"):
-        candidates = (
-            [extractor.Extractor(plain, False)]
-            if name == "photo-float"
-            else extractor.extractors(source, shape)
-        )
-        with mock.patch.object(fitting, "extractors", return_value=candidates):
-            run = training.train("pretrained", recipe, data, source)
+    for name, candidates in {
+        "photo-float": [extractor.Extractor(plain, False)],
+        "photo": extractor.extractors(source, shape),
+    }.items():
+        with mock.patch.object(estimator, "extractors", return_value=candidates):
+            run = pipeline.train(pretrained, data)
         files.write(WORK / name / "model.onnx", run.content)
         print(f"{name}: {run.card.metrics}")
 

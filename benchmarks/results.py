@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.rows import Row
+from benchmarks.contests import Row
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -85,12 +85,14 @@ def write_docs(text: str, lines: list[Line]) -> None:
     figure = Figure((9, 0.34 * len(lines) + 1), layout="constrained")
     axes, places = figure.subplots(), range(len(lines))
     ratios = [line.ratio for line in lines]
-    colours = ["#2358c4" if it >= 1 else "#c4532a" for it in ratios]
-    axes.barh(places, [it - 1 for it in ratios], left=1, color=colours)
-    axes.secondary_yaxis("right").set_yticks(places, [f"{it:.2f}×" for it in ratios], fontsize=9)
+    colours = ["#2358c4" if ratio >= 1 else "#c4532a" for ratio in ratios]
+    axes.barh(places, [ratio - 1 for ratio in ratios], left=1, color=colours)
+    axes.secondary_yaxis("right").set_yticks(
+        places, [f"{ratio:.2f}×" for ratio in ratios], fontsize=9
+    )
     spreads = [
-        [it.ratio - it.ratios[0] for it in lines],
-        [it.ratios[-1] - it.ratio for it in lines],
+        [line.ratio - line.ratios[0] for line in lines],
+        [line.ratios[-1] - line.ratio for line in lines],
     ]
     axes.errorbar(ratios, places, xerr=spreads, fmt="none", color="k", linewidth=1)
     axes.set_xscale("log", base=2)

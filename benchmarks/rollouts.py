@@ -22,11 +22,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from benchmarks import loads, models, results
+from benchmarks.contests import CNN, PHOTO, SOFTMAX
 from benchmarks.processes import CLIENT_CORE, SARTOR, Server, sartor
-from benchmarks.rows import CNN, PHOTO, SOFTMAX
 from sartor_client import Client
-from sartor_core import model_file
 from sartor_core.allocator import keep_freed_memory
+from sartor_core.model import model_file
 
 _ROUNDS = 5
 _LOADS = {
@@ -128,7 +128,7 @@ def _slowed(scratch: Path) -> Path:
     card, model = model_file.unseal(SOFTMAX.read_bytes())[0], onnx.load(SOFTMAX)
     del model.metadata_props[:]
     graph, node = model.graph, helper.make_node
-    next(it for it in graph.node if "probabilities" in it.output).output[0] = "plain"
+    next(node for node in graph.node if "probabilities" in node.output).output[0] = "plain"
     graph.initializer.append(numpy_helper.from_array(np.array([1700, 1700]), "square"))
     graph.node.extend(
         [

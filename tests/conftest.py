@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from sartor_core import datasets
-from sartor_core.runtime import Session
+from sartor_core.inference.session import Session
 from tests.harness import Server, sartor
 
 settings.register_profile(

@@ -26,8 +26,8 @@ from sartor.v1 import classifier_pb2 as pb
 from sartor.v1.classifier_pb2_grpc import ClassifierServiceStub
 from sartor_cli.main import sartor as root_command
 from sartor_client import Client
-from sartor_core import model_file
-from sartor_core.runtime import Session
+from sartor_core.inference.session import Session
+from sartor_core.model import model_file
 from sartor_server.models import discovery
 
 ROOT = Path(__file__).parents[1]
@@ -179,8 +179,7 @@ class Server:
         return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
     def complaints(self):
-        # Tests make requests fail on purpose, and h2corn remarks on some that are cancelled.
-        expected = ['"INFO"', '"request_id"', "stream channel was closed"]
+        expected = ['"INFO"', '"request_id"']  # tests make requests fail on purpose
         return [line for line in self.log if not any(it in line for it in expected)]
 
     def request_lines(self):

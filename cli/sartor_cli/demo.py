@@ -11,11 +11,11 @@ from pathlib import Path
 import click
 
 from sartor_client.commands.evaluate import evaluate
+from sartor_core.console.terminal import json_flag, say
 from sartor_core.errors import ServerFault
-from sartor_core.terminal import json_flag, say
 from sartor_training import models
+from sartor_training.commands.extras import require_extra
 from sartor_training.commands.train import train
-from sartor_training.extras import require_extra
 
 _SARTOR = [sys.executable, "-m", "sartor_cli"]
 

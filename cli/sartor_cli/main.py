@@ -7,7 +7,9 @@ from importlib import import_module
 
 import click
 
+from sartor_core.console.terminal import Terminal
 from sartor_core.errors import BadInput, SartorError
+from sartor_core.progress import reporting_to
 from sartor_core.text import printable
 
 _COMMANDS = {
@@ -42,7 +44,8 @@ class LazyGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            with reporting_to(Terminal()):
+                return super().invoke(ctx)
         except SartorError as error:
             click.echo(f"Error: {printable(error)}", err=True)
             sys.exit(error.exit_status)

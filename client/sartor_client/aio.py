@@ -1,46 +1,46 @@
 """The asyncio client. The talking is done on threads."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
-from sartor_client import inputs
-from sartor_client.classifier import Classifier, Options, Source
-from sartor_client.inputs import BATCH_SIZE, Image, Images
-from sartor_client.results import Listing, Prediction, Predictions
-from sartor_client.statistics import AllStatistics
-from sartor_client.transport import merging
-from sartor_client.transport.remote import TARGET, Remote, Settings
+from sartor_client.client import TARGET, Client
+from sartor_client.inputs import BATCH_SIZE, Image, Images, Options, Source
+from sartor_client.results import Prediction, Predictions
 
-if TYPE_CHECKING:
-    from sartor_client.evaluation.result import Evaluation
-    from sartor_core.datasets import Given
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _END = object()
+
+
+def _on_a_thread(
+    method: Callable[Concatenate[Client, Arguments], Result],
+) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
+    @wraps(method)
+    async def call(self: "AsyncClient", /, *given: Any, **named: Any) -> Result:
+        return await asyncio.to_thread(method, self._client, *given, **named)
+
+    return call
 
 
 class AsyncClient:
     """`Client` for asyncio, with the same arguments. Use it from one event loop at a time."""
 
-    def __init__(self, target: str = TARGET, **settings: Unpack[Settings]) -> None:
-        self._remote = Remote(target, **settings)
+    def __init__(self, target: str = TARGET, **settings: Any) -> None:
+        self._client = Client(target, **settings)
 
     async def classify(self, image: Image, **options: Unpack[Options]) -> Prediction:
-        return await self._remote.merger.classify_async(
-            *merging.prepare(image, self._remote.call_options(options))
-        )
+        return await self._client._merger.classify_async(image, self._client._filled(options))
 
     async def classify_batch(self, images: Images, **options: Unpack[Options]) -> Predictions:
-        cancellation: Future[None] = Future()
-        noted = inputs.noting_paths(images, paths := list[str | None]())
+        classify, cancellation = self._client._classify_batch, Future[None]()
         try:
-            answers = await asyncio.to_thread(
-                self._remote.classify_batch, noted, options, cancellation
-            )
+            return await asyncio.to_thread(classify, images, options, cancellation)
         finally:
             cancellation.cancel()
-        return answers.with_sources(images, paths)
 
     async def stream(
         self,
@@ -53,8 +53,8 @@ class AsyncClient:
         if isinstance(source, AsyncIterable):
             source = _from_another_thread(source, loop, pulling)
         reader = ThreadPoolExecutor(1)  # it may wait long, so it takes no thread from a pool
-        pipeline = await loop.run_in_executor(reader, self._remote.pipeline, options)
-        answers = pipeline.run(self._remote.requests(source, batch_size, options))
+        pipeline = self._client._pipeline(source, batch_size, options)
+        answers = pipeline.run()
         try:
             while answer := await loop.run_in_executor(reader, next, answers, None):
                 yield answer
@@ -64,40 +64,12 @@ class AsyncClient:
                 pull.cancel()  # or it would take the source's next item and lose it
             reader.shutdown(wait=False)
 
-    async def evaluate(
-        self,
-        data: "Given | Any" = None,
-        y: Any = None,
-        *,
-        model: str = "",
-        version: int = 0,
-        batch_size: int = BATCH_SIZE,
-    ) -> "Evaluation":
-        return await asyncio.to_thread(
-            Classifier(self._remote).evaluate,
-            data,
-            y,
-            model=model,
-            version=version,
-            batch_size=batch_size,
-        )
-
-    async def feedback(
-        self, answer: Prediction | str, actual: str, *, model: str = "", version: int = 0
-    ) -> None:
-        await asyncio.to_thread(self._remote.feedback, answer, actual, model, version)
-
-    async def models(self, *, loaded_only: bool = False) -> Listing:
-        return await asyncio.to_thread(self._remote.models, loaded_only)
-
-    async def statistics(self) -> AllStatistics:
-        return await asyncio.to_thread(self._remote.statistics)
-
-    async def is_healthy(self) -> bool:
-        return await asyncio.to_thread(self._remote.is_healthy)
-
-    async def close(self) -> None:
-        await asyncio.to_thread(self._remote.close)
+    evaluate = _on_a_thread(Client.evaluate)
+    feedback = _on_a_thread(Client.feedback)
+    models = _on_a_thread(Client.models)
+    statistics = _on_a_thread(Client.statistics)
+    is_healthy = _on_a_thread(Client.is_healthy)
+    close = _on_a_thread(Client.close)
 
     async def __aenter__(self) -> Self:
         return self
@@ -106,7 +78,7 @@ class AsyncClient:
         await self.close()
 
     def __repr__(self) -> str:
-        return f"AsyncClient({self._remote.connection.target!r})"
+        return f"Async{self._client!r}"
 
 
 def _from_another_thread(

@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sartor_core.arrays import Pixels
+from sartor_core.arrays import LazyImages, Pixels
 from sartor_core.errors import BadInput, TooLarge
 from sartor_core.files import read_at_most
 from sartor_core.limits import MAX_FILE_BYTES, MAX_IMAGES_PER_REQUEST, MIB
@@ -20,14 +20,29 @@ if TYPE_CHECKING:
     import PIL.Image
 
 Image: TypeAlias = "NDArray[Any] | bytes | str | os.PathLike[str] | IO[bytes] | PIL.Image.Image"
-Images: TypeAlias = "NDArray[Any] | Iterable[Image]"
+Images: TypeAlias = "NDArray[Any] | LazyImages | Iterable[Image]"
+Source: TypeAlias = "Iterable[Images | Image]"
 
 BATCH_SIZE = 2048
 FILES_PER_BATCH = 32
 _BYTES_PER_BATCH = 8 * MIB
-_COLOUR_BYTES_PER_BATCH = MIB
 _CAPTURED_BYTES = 64 * MIB  # of the files that an iterator names
 _MAX_PIL_SIDE = 2048  # more would only cost time
+
+
+class Options(TypedDict, total=False):
+    """What any call may be given besides its images."""
+
+    model: str  # by default the client's, or else the server's
+    version: int  # by default the live one, or for some calls its canary
+    digest: str  # only the model with this digest may answer
+    pictures: bool  # also return what the model saw
+    timeout: float  # seconds, retries included
+
+
+def check_names(options: Options) -> None:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"there is no option {min(unknown)!r}")
 
 
 class Files(NamedTuple):
@@ -98,10 +113,17 @@ def _as_bytes(values: NDArray[Any]) -> Pixels:
     return values.astype(np.uint8)
 
 
+def single(image: Image) -> Batch:
+    return next(batches([image] if shape_of(image) is None else as_image(image)[np.newaxis]))
+
+
 def batches(images: "Images | Image", size: int = BATCH_SIZE) -> Iterator[Batch]:
     """Cut any input into batches, in order. Files are read only when their turn comes."""
     if not 1 <= size <= MAX_IMAGES_PER_REQUEST:
         raise BadInput(f"the batch size must be from 1 to {MAX_IMAGES_PER_REQUEST}, not {size}")
+    if isinstance(images, LazyImages):
+        yield from _slices(images, size)
+        return
     if is_array(images) and (array := np.asarray(images)).dtype.kind not in "UO":
         yield from _slices(as_batch(array), size)
         return
@@ -113,13 +135,13 @@ def batches(images: "Images | Image", size: int = BATCH_SIZE) -> Iterator[Batch]
         if shape is None:
             yield from _file_batches(run, min(size, FILES_PER_BATCH))
         else:
-            while group := list(map(as_image, islice(run, min(size, _most_in_batch(shape))))):
+            while group := list(map(as_image, islice(run, _most_in_batch(shape, size)))):
                 yield from _slices(np.array(group), size)
     if run is None:
         raise BadInput("the batch is empty")
 
 
-def streamed(source: "Iterable[Images | Image]", size: int) -> Iterator[Batch]:
+def streamed(source: Source, size: int) -> Iterator[Batch]:
     """The batches of each of a source's items in turn."""
     items: Iterable[Any] = [source] if is_array(source) or is_single(source) else source
     for item in items:
@@ -131,23 +153,21 @@ def is_single(images: object) -> bool:
     return is_file or not isinstance(images, Iterable)
 
 
-def noting_paths(images: Any, paths: list[str | None]) -> Any:
-    """The same images. Once they have been read, `paths` has each one's path or None."""
+def with_paths(images: Any) -> tuple[Any, list[str | None]]:
+    """The same images, and a list that has each one's path or None once they have been read."""
+    paths: list[str | None] = []
     if is_array(images) and np.asarray(images).dtype.kind not in "UO":
-        return images
+        return images, paths
     if hasattr(images, "columns"):
         raise BadInput('pass one column of the table, such as table["path"]')
-    many = [images] if is_single(images) else images
 
-    def noted(image: Any) -> Any:
+    def note(image: Any) -> Any:
         paths.append(os.fspath(image) if isinstance(image, str | os.PathLike) else None)
         return image
 
-    return (
-        list(map(noted, many))
-        if isinstance(many, list | tuple) or is_array(many)
-        else map(noted, many)
-    )
+    many = [images] if is_single(images) else images
+    noted = map(note, many)
+    return list(noted) if isinstance(many, list | tuple) or is_array(many) else noted, paths
 
 
 def repeatable(images: Any) -> Any:
@@ -156,7 +176,7 @@ def repeatable(images: Any) -> Any:
         return images
     many = [images] if is_single(images) else images
     if isinstance(many, list | tuple):
-        return [_captured(it) if hasattr(it, "read") else it for it in many]
+        return [_captured(image) if hasattr(image, "read") else image for image in many]
     captured, room = [], _CAPTURED_BYTES
     for image in many:
         is_path = isinstance(image, str | os.PathLike)
@@ -180,18 +200,19 @@ def shape_of(image: Any) -> tuple[int, ...] | None:
     return tuple(image.shape) if is_array(image) and not isinstance(image, str) else None
 
 
-def _slices(pixels: Pixels, size: int) -> Iterator[Pixels]:
-    if not pixels.size:
+def _slices(pixels: Pixels | LazyImages, size: int) -> Iterator[Pixels]:
+    if 0 in pixels.shape:
         raise BadInput(f"there are no pixels in an array of the shape {list(pixels.shape)}")
-    for start in range(0, len(pixels), step := min(size, _most_in_batch(pixels.shape[1:]))):
+    for start in range(0, len(pixels), step := _most_in_batch(pixels.shape[1:], size)):
         yield np.ascontiguousarray(pixels[start : start + step])
 
 
-def _most_in_batch(shape: tuple[int, ...]) -> int:
-    if (size := max(1, math.prod(shape))) > MAX_FILE_BYTES:
+def _most_in_batch(shape: tuple[int, ...], size: int) -> int:
+    """Asking for more than the usual number of images also allows as many more bytes."""
+    if (image_bytes := max(1, math.prod(shape))) > MAX_FILE_BYTES:
         raise TooLarge("raw pixels must have the model's size; pass a photo as a file")
-    # Models of colour images are slow, and each batch must be answered within the timeout.
-    return max(1, (_COLOUR_BYTES_PER_BATCH if len(shape) > 2 else MAX_FILE_BYTES) // size)
+    most_bytes = min(_BYTES_PER_BATCH * max(1, size // BATCH_SIZE), MAX_FILE_BYTES)
+    return max(1, min(size, most_bytes // image_bytes))
 
 
 def _file_batches(images: Iterable[object], size: int) -> Iterator[Files]:

@@ -4,59 +4,97 @@ import os
 import time
 from collections.abc import Generator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any, Unpack
 
 from sartor_client import inputs
-from sartor_client.classifier import Classifier, Options, Source, check_names
-from sartor_client.inputs import Batch, Files, Image, Images
-from sartor_client.results import Listing, ModelInfo, ModelRef, Prediction, Predictions, Standing
+from sartor_client.classifier import Classifier
+from sartor_client.inputs import BATCH_SIZE, Batch, Files, Image, Images, Options, Source
+from sartor_client.results import (
+    Listing,
+    ModelInfo,
+    ModelRef,
+    Prediction,
+    Predictions,
+    RolloutStatus,
+)
 from sartor_core import files
-from sartor_core.arrays import Pixels
-from sartor_core.card import Card
-from sartor_core.cpus import in_parallel, usable_cpus
+from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput, BadModel, ModelChanged
-from sartor_core.form import described, mismatch
+from sartor_core.imaging.preprocessing import described, mismatch
 from sartor_core.limits import MAX_IMAGES_PER_REQUEST, MAX_MODEL_BYTES
-from sartor_core.scores import Scores
 from sartor_core.text import printable, quoted
-
-if TYPE_CHECKING:
-    from sartor_core.runtime import Session
-
-_WORTH_THREADS = 8 * 1024  # bytes a file; for smaller ones, most of the work holds the GIL
 
 
 class Model(Classifier):
     """Has the methods of a `Client`. It can be pickled, and loads once in each process."""
 
     def __init__(self, content: bytes, name: str = "model") -> None:
-        self._local = Local(content, name)
-        super().__init__(self._local)
+        from sartor_core.inference.checks import load_checked  # loads onnxruntime
 
-    @property
-    def card(self) -> Card:
-        return self._local.card
+        runner = load_checked(content, _cpus(), one_caller=True)
+        self.card, self.is_costly = runner.card, runner.session.is_costly
+        self._content, self._ref = content, ModelRef(name, 1, runner.digest)
+        # A forked child needs a runner of its own, since the parent's threads are not there.
+        first = {os.getpid(): runner}
+        self._runner_of = cache(lambda process: first.get(process) or load_checked(content))
 
     @property
     def labels(self) -> list[str]:
         return list(self.card.labels)
 
+    def classify(self, image: Image, **options: Unpack[Options]) -> Prediction:
+        return self._answer(inputs.single(image), options)[0]
+
+    def classify_batch(self, images: Images, **options: Unpack[Options]) -> Predictions:
+        noted, paths = inputs.with_paths(images)
+        batches = inputs.batches(noted, MAX_IMAGES_PER_REQUEST)
+        answers = Predictions.join([self._answer(batch, options) for batch in batches])
+        return answers.with_sources(images, paths)
+
+    def stream(
+        self, source: Source, *, batch_size: int = BATCH_SIZE, **options: Unpack[Options]
+    ) -> Generator[Predictions, None, None]:
+        return (self._answer(batch, options) for batch in inputs.streamed(source, batch_size))
+
+    def models(self, *, loaded_only: bool = False) -> Listing:
+        statuses = {self._ref: RolloutStatus("live", 100)}
+        return Listing([ModelInfo(self._ref, self.card)], self._ref.name, [], [], statuses)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the ONNX file, which `sartor serve` and `load` take."""
-        files.write(Path(path).expanduser(), self._local.content)
+        files.write(Path(path).expanduser(), self._content)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._local.content, self._local.ref.name)
+        return _unpickled, (self._content, self._ref.name)
 
     def __repr__(self) -> str:
         card, accuracy = self.card, self.card.metrics.get("test_accuracy")
         tested = "" if accuracy is None else f", {accuracy:.2%} on its test images"
         facts = f"{card.model}, {described(card.shape)}, {len(card.labels):,} classes{tested}"
-        return f"<Model {self._local.ref.name!r}: {facts}>"
+        return f"<Model {self._ref.name!r}: {facts}>"
+
+    def _answer(self, batch: Batch, options: Options) -> Predictions:
+        if options:
+            self._check(options)
+        runner, started = self._runner_of(os.getpid()), time.perf_counter()
+        pictures, unreadable = options.get("pictures", False), {}
+        if isinstance(batch, Files):
+            answers, unreadable = runner.run_files(batch.contents, pictures), batch.unreadable
+        elif batch.shape[1:] == self.card.shape:
+            answers = runner.run(batch)
+            answers = answers.with_pictures(batch.copy()) if pictures else answers
+        else:
+            raise mismatch(self._ref.name, self.card.shape, batch.shape, batch.size)
+        seconds = time.perf_counter() - started
+        return Predictions(self._ref, self.labels, answers, seconds).with_errors(unreadable)
+
+    def _check(self, options: Options) -> None:
+        inputs.check_names(options)
+        self.models().find(options.get("model", ""), options.get("version", 0))
+        if (digest := options.get("digest")) and digest != self._ref.digest:
+            raise ModelChanged(f"{self._ref.name} does not have the digest {quoted(digest)}")
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -71,98 +109,6 @@ def load(path: str | os.PathLike[str]) -> Model:
 @lru_cache(maxsize=4)
 def _unpickled(content: bytes, name: str) -> Model:
     return Model(content, name)
-
-
-class Local:
-    resent = 0
-
-    def __init__(self, content: bytes, name: str) -> None:
-        from sartor_core.checks import check_model
-
-        self.content = content
-        self.card, digest, session, _ = check_model(content, _cpus(), one_caller=True)
-        self.ref = ModelRef(name, 1, digest)
-        self._sessions = {os.getpid(): session}
-
-    def classify(self, image: Image, options: Options) -> Prediction:
-        is_pixels = inputs.shape_of(image) is not None
-        return self.classify_batch(
-            inputs.as_image(image)[np.newaxis] if is_pixels else [image], options
-        )[0]
-
-    def classify_batch(self, images: Images, options: Options) -> Predictions:
-        return Predictions.join([*self.stream([images], MAX_IMAGES_PER_REQUEST, options)])
-
-    def stream(
-        self, source: Source, size: int, options: Options
-    ) -> Generator[Predictions, None, None]:
-        self._check(options)
-        for batch in inputs.streamed(source, size):
-            yield self._answer(batch, options.get("pictures", False))
-
-    def models(self, loaded_only: bool) -> Listing:
-        standings = {self.ref: Standing("live", 100)}
-        return Listing([ModelInfo(self.ref, self.card)], self.ref.name, [], [], standings)
-
-    def is_healthy(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        pass
-
-    def _check(self, options: Options) -> None:
-        if not options:
-            return
-        check_names(options)
-        self.models(True).find(options.get("model", ""), options.get("version", 0))
-        if (digest := options.get("digest")) and digest != self.ref.digest:
-            raise ModelChanged(f"{self.ref.name} does not have the digest {quoted(digest)}")
-
-    def _answer(self, batch: Batch, with_pictures: bool) -> Predictions:
-        started = time.perf_counter()
-        pixels, errors = self._converted(batch) if isinstance(batch, Files) else (batch, {})
-        if pixels.shape[1:] != self.card.shape:
-            raise mismatch(self.ref.name, self.card.shape, pixels.shape, pixels.size)
-        if errors:
-            scores = Scores.zeros(len(pixels), self.card)
-            if usable := [at for at in range(len(pixels)) if at not in errors]:
-                scores.put(usable, self._session().scores(pixels[usable]))
-            scores.best()[0][list(errors)] = -1
-        else:
-            scores = self._session().scores(pixels)
-        return Predictions(
-            self.ref,
-            list(self.card.labels),
-            *scores.best(),
-            scores.probabilities,
-            np.zeros(len(pixels), bool) if scores.unfamiliar is None else scores.unfamiliar,
-            pixels.copy() if with_pictures else None,
-            errors,
-            time.perf_counter() - started,
-        )
-
-    def _converted(self, batch: Files) -> tuple[Pixels, dict[int, BadInput]]:
-        contents, errors = batch.contents, dict(batch.unreadable)
-        pixels = np.zeros((len(contents), *self.card.shape), np.uint8)
-        ready = self.card.ready_made(contents)
-
-        def convert(at: int) -> None:
-            try:
-                pixels[at] = ready[at] if at in ready else self.card.pixels_of(contents[at])
-            except BadInput as error:
-                errors.setdefault(at, type(error)(str(error)))  # a traceback would keep the image
-
-        is_worth_it = _cpus() > 1 and sum(map(len, contents)) > _WORTH_THREADS * len(contents)
-        list((in_parallel if is_worth_it else map)(convert, range(len(contents))))
-        return pixels, dict(sorted(errors.items()))
-
-    def _session(self) -> "Session":
-        """A forked child needs its own, since the parent's threads are not there."""
-        if (process := os.getpid()) not in self._sessions:
-            from sartor_core.checks import check_model
-
-            self._sessions[process] = check_model(self.content).session
-        return self._sessions[process]
 
 
 def _cpus() -> int:

@@ -1,15 +1,17 @@
 """What the SDK returns: arrays for a million images, and a view into them for one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 import numpy as np
 
 from sartor_client import tables
 from sartor_core.arrays import Flags, Floats, Integers, Pixels
-from sartor_core.card import Card
 from sartor_core.errors import BadInput, BadModel, ModelNotFound, Unavailable
+from sartor_core.inference.answers import FLAGS, PICTURES, Answers, joined
+from sartor_core.model.card import Card
 from sartor_core.text import counted, quoted
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ class Refusal(NamedTuple):
     reason: str
 
 
-class Standing(NamedTuple):
+class RolloutStatus(NamedTuple):
     role: str  # live, canary, shadow, rolled back or stored
     traffic: float  # its percentage of the requests that pin no version
 
@@ -46,10 +48,12 @@ class Listing(NamedTuple):
     default: str
     refused: list[Refusal]
     unreadable: list[Refusal]  # served, but with a card that this release cannot read
-    standings: dict[ModelRef, Standing]
+    statuses: dict[ModelRef, RolloutStatus]
 
     def version_as(self, role: str, name: str) -> ModelRef | None:
-        found = (ref for ref, it in self.standings.items() if (ref.name, it.role) == (name, role))
+        found = (
+            ref for ref, status in self.statuses.items() if (ref.name, status.role) == (name, role)
+        )
         return next(found, None)
 
     def find(self, name: str = "", version: int = 0) -> ModelInfo:
@@ -57,8 +61,10 @@ class Listing(NamedTuple):
         if not self.models and not self.unreadable:
             raise Unavailable("the server has no model yet")
         name = name or self.default
-        readable = {it.ref.version: it for it in self.models if it.ref.name == name}
-        reasons = {it.version: it.reason for it in self.unreadable if it.name == name}
+        readable = {served.ref.version: served for served in self.models if served.ref.name == name}
+        reasons = {
+            refusal.version: refusal.reason for refusal in self.unreadable if refusal.name == name
+        }
         live = self.version_as("live", name)
         chosen = version or (live.version if live else max([*readable, *reasons], default=0))
         if chosen in reasons:
@@ -77,43 +83,63 @@ class Predictions:
 
     model: ModelRef
     classes: list[str]
-    label_ids: Integers  # [N]; -1 where the image failed
-    confidences: Floats  # [N]
-    probabilities: Floats  # [N, C]
-    unfamiliar: Flags  # [N]; far from the training images. Only `pretrained` models can tell.
-    pictures: Pixels | None  # what the model saw, if that was asked for
-    errors: dict[int, BadInput]  # by position
+    answers: Answers
     seconds: float  # from sending to the answer; for joined batches, the longest
     paths: Sequence[str | None] = ()  # from `classify_batch`, if any image was given by its path
     index: Any = None  # of the pandas Series that the images came in, so that rows line up with it
+
+    @property
+    def labels(self) -> list[str | None]:
+        return [self.classes[at] if at >= 0 else None for at in self.label_ids.tolist()]
+
+    @property
+    def label_ids(self) -> Integers:
+        """-1 where the image failed."""
+        return self.answers.label_ids
+
+    @property
+    def confidences(self) -> Floats:
+        return self.answers.confidences
+
+    @property
+    def probabilities(self) -> Floats:
+        return self.answers.probabilities
+
+    @property
+    def unfamiliar(self) -> Flags:
+        """Far from the training images. Only `pretrained` models can tell."""
+        return self.answers.all_flags["unfamiliar"]
+
+    @property
+    def pictures(self) -> Pixels | None:
+        """What the model saw, if that was asked for."""
+        return self.answers.extras.get(PICTURES)
+
+    @property
+    def errors(self) -> Mapping[int, BadInput]:
+        """By position."""
+        return self.answers.failures
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
-        pictures = [part.pictures for part in parts if part.pictures is not None]
-        starts = np.cumsum([0, *map(len, parts[:-1])]).tolist()
-        return cls(
-            parts[0].model,
-            parts[0].classes,
-            np.concatenate([part.label_ids for part in parts]),
-            np.concatenate([part.confidences for part in parts]),
-            np.concatenate([part.probabilities for part in parts]),
-            np.concatenate([part.unfamiliar for part in parts]),
-            np.concatenate(pictures) if pictures else None,
-            {
-                start + at: error
-                for start, part in zip(starts, parts, strict=True)
-                for at, error in part.errors.items()
-            },
+        answers, seconds = (
+            joined([part.answers for part in parts]),
             max(part.seconds for part in parts),
         )
+        return cls(parts[0].model, parts[0].classes, answers, seconds)
 
-    def split(self, counts: Iterable[int]) -> Iterator[Self]:
+    def split(self, counts: Sequence[int]) -> list[Self]:
         """The reverse of `join`."""
-        stop = 0
-        for count in counts:
-            yield self._sliced(slice(stop, stop := stop + count))
+        ends = pairwise(accumulate(counts, initial=0))
+        return [self[start:stop] for start, stop in ends] if len(counts) > 1 else [self]
+
+    def with_errors(self, errors: Mapping[int, BadInput]) -> Self:
+        """With better reasons for some failures: a file that cannot be read is sent empty."""
+        if not errors:
+            return self
+        return replace(self, answers=self.answers._replace(failures={**self.errors, **errors}))
 
     def with_sources(self, images: Any, paths: Sequence[str | None]) -> Self:
         """With what is known of where the images came from."""
@@ -127,7 +153,9 @@ class Predictions:
         columns = self._columns(len(self))
         if probabilities:
             shares = np.where(self.label_ids[:, np.newaxis] < 0, np.nan, self.probabilities)
-            columns |= {f"p({name})": it for name, it in zip(self.classes, shares.T, strict=True)}
+            columns |= {
+                f"p({name})": share for name, share in zip(self.classes, shares.T, strict=True)
+            }
         texts = dict.fromkeys(["path", "label", "error"], "string")
         frame = tables.data_frame(columns, texts | {"label_id": "Int32"})
         return frame if self.index is None else frame.set_axis(self.index)
@@ -141,14 +169,15 @@ class Predictions:
             "label": np.array([*self.classes, None], object)[label_ids],
             "label_id": np.array([*range(len(self.classes)), None], object)[label_ids],
             "confidence": np.where(label_ids < 0, np.nan, self.confidences[:count]),
-            "unfamiliar": self.unfamiliar[:count],
+            **{name: flag[:count] for name, flag in self.answers.all_flags.items()},
             "error": errors,
         }
 
     def _summary(self) -> str:
-        failed = f", {len(self.errors):,} failed" if self.errors else ""
-        unfamiliar = f", {count:,} unfamiliar" if (count := self.unfamiliar.sum()) else ""
-        return f"{counted(len(self), 'image')} by {self.model}{failed}{unfamiliar}"
+        counts = {"failed": len(self.errors)}
+        counts |= {name: int(flag.sum()) for name, flag in self.answers.flags.items()}
+        marked = "".join(f", {count:,} {name}" for name, count in counts.items() if count)
+        return f"{counted(len(self), 'image')} by {self.model}{marked}"
 
     def __repr__(self) -> str:
         counts = np.bincount(self.label_ids[self.label_ids >= 0], minlength=1)
@@ -162,12 +191,8 @@ class Predictions:
         shown = f"; the first {tables.ROWS_SHOWN}" if len(self) > tables.ROWS_SHOWN else ""
         return tables.html(self._summary() + shown, self._columns(tables.ROWS_SHOWN))
 
-    @property
-    def labels(self) -> list[str | None]:
-        return [self.classes[at] if at >= 0 else None for at in self.label_ids.tolist()]
-
     def __len__(self) -> int:
-        return len(self.label_ids)
+        return len(self.answers.label_ids)
 
     @overload
     def __getitem__(self, index: int) -> "Prediction": ...
@@ -175,7 +200,9 @@ class Predictions:
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> "Prediction | Self":
         if isinstance(index, slice):
-            return self._sliced(index)
+            answers, paths = self.answers.rows(index), self.paths[index]
+            rows = None if self.index is None else self.index[index]
+            return type(self)(self.model, self.classes, answers, self.seconds, paths, rows)
         index = range(len(self))[index]
         if index in self.errors:
             raise self.errors[index]
@@ -183,22 +210,6 @@ class Predictions:
 
     def __iter__(self) -> Iterator["Prediction"]:
         return (self[at] for at in range(len(self)))
-
-    def _sliced(self, rows: slice) -> Self:
-        kept = enumerate(range(len(self))[rows]) if self.errors else []
-        return type(self)(
-            self.model,
-            self.classes,
-            self.label_ids[rows],
-            self.confidences[rows],
-            self.probabilities[rows],
-            self.unfamiliar[rows],
-            None if self.pictures is None else self.pictures[rows],
-            {new: self.errors[old] for new, old in kept if old in self.errors},
-            self.seconds,
-            self.paths[rows],
-            None if self.index is None else self.index[rows],
-        )
 
 
 class Prediction:
@@ -224,7 +235,12 @@ class Prediction:
     @property
     def unfamiliar(self) -> bool:
         """Whether the image is so unlike the training images that the label is a mere guess."""
-        return bool(self._batch.unfamiliar[self._index])
+        return self.flags["unfamiliar"]
+
+    @property
+    def flags(self) -> dict[str, bool]:
+        given = self._batch.answers.extras
+        return {name: name in given and bool(given[name][self._index]) for name in FLAGS}
 
     @property
     def probabilities(self) -> dict[str, float]:
@@ -251,9 +267,10 @@ class Prediction:
         return dict(zip(["label", "probability"], zip(*self.top(count), strict=True), strict=True))
 
     def _repr_html_(self) -> str:
-        mark = "Unfamiliar. Best guess: " if self.unfamiliar else ""
+        marks = [name.capitalize() for name, is_set in self.flags.items() if is_set]
+        mark = f"{', '.join(marks)}. Best guess: " if marks else ""
         return tables.html(f"{mark}{self.label}, by {self.model}", self._columns(5))
 
     def __repr__(self) -> str:
-        mark = ", unfamiliar=True" if self.unfamiliar else ""
+        mark = "".join(f", {name}=True" for name, is_set in self.flags.items() if is_set)
         return f"Prediction(label={self.label!r}, confidence={self.confidence:.3f}{mark})"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 from sartor.v1 import classifier_pb2 as pb
-from sartor_core.metrics import wilson_interval
+from sartor_core.statistics.metrics import wilson_interval
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Statistics:
     drift: float | None = None
 
 
-_COUNTS = [it.name for it in fields(Statistics) if it.type is int]
+_COUNTS = [field.name for field in fields(Statistics) if field.type is int]
 
 
 class AllStatistics(dict[tuple[str, int], Statistics]):
@@ -41,10 +41,12 @@ class AllStatistics(dict[tuple[str, int], Statistics]):
 
 def summed(replies: Mapping[str, bytes | None]) -> AllStatistics:
     answers = {
-        at: pb.ListModelsResponse.FromString(it) for at, it in replies.items() if it is not None
+        at: pb.ListModelsResponse.FromString(reply)
+        for at, reply in replies.items()
+        if reply is not None
     }
     # Several addresses can lead to one server.
-    replicas = dict({it.server_id: (at, it) for at, it in answers.items()}.values())
+    replicas = dict({reply.server_id: (at, reply) for at, reply in answers.items()}.values())
     parts = defaultdict[tuple[str, int], list[pb.Statistics]](list)
     for entry in (entry for response in replicas.values() for entry in response.models):
         parts[entry.model.name, entry.model.version].append(entry.statistics)
@@ -54,24 +56,26 @@ def summed(replies: Mapping[str, bytes | None]) -> AllStatistics:
     result.warnings = [f"{at} did not answer, so its counts are missing." for at in silent]
     serving = {at: _serving(response) for at, response in replicas.items()}
     if len(set(serving.values())) > 1:
-        result.warnings += [f"The replicas disagree: {at} has {it}." for at, it in serving.items()]
+        result.warnings += [
+            f"The replicas disagree: {at} has {summary}." for at, summary in serving.items()
+        ]
     return result
 
 
 def _serving(response: pb.ListModelsResponse) -> str:
-    in_use = (it for it in response.models if it.role in ("live", "canary", "shadow"))
+    in_use = (served for served in response.models if served.role in ("live", "canary", "shadow"))
     parts = (
-        f"{it.model.name} version {it.model.version} ({it.role}, {it.traffic:g}%, "
-        f"{it.model.digest:.12})"
-        for it in in_use
+        f"{served.model.name} version {served.model.version} ({served.role}, {served.traffic:g}%, "
+        f"{served.model.digest:.12})"
+        for served in in_use
     )
     return ", ".join(sorted(parts)) or "no model"
 
 
 def _sum(parts: list[pb.Statistics]) -> Statistics:
-    counts = {name: sum(getattr(it, name) for it in parts) for name in _COUNTS}
+    counts = {name: sum(getattr(part, name) for part in parts) for name in _COUNTS}
     latency = Counter[float]()
-    for bucket in (bucket for it in parts for bucket in it.latency):
+    for bucket in (bucket for part in parts for bucket in part.latency):
         latency[bucket.seconds] += bucket.requests
     right, judged, copied = counts["feedback_right"], counts["feedback"], counts["shadow_images"]
     return Statistics(
@@ -81,7 +85,7 @@ def _sum(parts: list[pb.Statistics]) -> Statistics:
         shadow_agreement=counts["shadow_agreed"] / copied if copied else None,
         live_accuracy=right / judged if judged else None,
         live_accuracy_interval=wilson_interval(right, judged) if judged else None,
-        drift=max((it.drift for it in parts if it.HasField("drift")), default=None),
+        drift=max((part.drift for part in parts if part.HasField("drift")), default=None),
     )
 
 

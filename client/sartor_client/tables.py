@@ -23,13 +23,13 @@ def data_frame(columns: Columns, types: Mapping[str, str]) -> "pandas.DataFrame"
     except ImportError as error:
         raise BadInput("to_pandas needs pandas; run: pip install pandas") from error
     return pandas.DataFrame(columns).astype(
-        {name: it for name, it in types.items() if name in columns}
+        {name: kind for name, kind in types.items() if name in columns}
     )
 
 
 def html(caption: str, columns: Columns) -> str:
     def row(tag: str, values: Sequence[object]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(_text(it))}</{tag}>' for it in values)}</tr>"
+        return f"<tr>{''.join(f'<{tag}>{escape(_text(value))}</{tag}>' for value in values)}</tr>"
 
     body = "".join(row("td", values) for values in zip(*columns.values(), strict=True))
     head = f"<caption>{escape(caption)}</caption><thead>{row('th', list(columns))}</thead>"

@@ -51,4 +51,4 @@ class LazyImages:
         return pixels
 
 
-Images = Pixels | LazyImages
+Images = NDArray[Any] | LazyImages  # pixels or, in training, the features that stand for them

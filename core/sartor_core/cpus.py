@@ -23,7 +23,9 @@ def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     )
     for names in _QUOTA_FILES:
         with suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
-            quota, period = map(int, " ".join((cgroup / it).read_text() for it in names).split())
+            quota, period = map(
+                int, " ".join((cgroup / name).read_text() for name in names).split()
+            )
             if quota > 0:
                 count = min(count, max(1, quota // period))
     return count
@@ -35,10 +37,10 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterat
         yield from map(work, items)
         return
     with ThreadPoolExecutor(threads) as pool:
-        yield from mapped(pool, work, items, ahead=2 * threads)
+        yield from bounded_map(pool, work, items, ahead=2 * threads)
 
 
-def mapped(
+def bounded_map(
     pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
     """As `pool.map`, but it takes only a few items ahead of its results."""

@@ -1,5 +1,9 @@
 """Every failure that Sartor expects. A message says what was wrong, where, and what to do."""
 
+from typing import TypeVar
+
+Error = TypeVar("Error", bound=BaseException)
+
 
 class SartorError(Exception):
     """The base of all errors whose message is meant for the user."""
@@ -87,3 +91,9 @@ class ServerFault(SartorError):
     """The server failed in a way that only its log explains."""
 
     exit_status = 1
+
+
+def without_traceback(error: Error) -> Error:
+    """For an error that is kept, since its frames would keep an image or a message alive."""
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+    return error

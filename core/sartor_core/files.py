@@ -2,10 +2,11 @@
 
 import io
 import os
+import re
 import secrets
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sartor_core.errors import BadInput, TooLarge
@@ -13,6 +14,10 @@ from sartor_core.limits import MIB
 
 _DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 _IMAGE_SUFFIXES = ".png .jpg .jpeg .jfif .heic .heif .webp .bmp .gif .tif .tiff .avif".split()  # noqa: SIM905
+_IMAGE_START = re.compile(
+    rb"\x89PNG|\xff\xd8\xff|GIF8|BM....\0|II\*\0|MM\0\*|RIFF....WEBP|....ftyp(hei|avi|mif)",
+    re.DOTALL,
+)
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 
 
@@ -76,6 +81,15 @@ def is_named_as_image(path: Path) -> bool:
     return path.suffix.lower() in _IMAGE_SUFFIXES
 
 
+def may_be_image(path: Path) -> bool:
+    """Whether it is named as an image or, as many downloads are, starts like one."""
+    if is_named_as_image(path):
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_IMAGE_START.match(file.read(12)))
+    return False
+
+
 def is_stream(path: Path) -> bool:
     """Whether writing to it replaces nothing, as with a pipe or /dev/stdout."""
     try:
@@ -86,7 +100,7 @@ def is_stream(path: Path) -> bool:
 
 def visible(folder: Path, wanted: Callable[[os.DirEntry[str]], object] = bool) -> list[Path]:
     """A folder's entries in order, without hidden files and what file managers leave behind."""
-    names = sorted(it.name for it in _visible_entries(folder) if wanted(it))
+    names = sorted(entry.name for entry in _visible_entries(folder) if wanted(entry))
     return [folder / name for name in names]
 
 
@@ -134,5 +148,7 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
 def _visible_entries(folder: Path) -> Iterator[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
         yield from (
-            it for it in entries if it.name[0] != "." and it.name.lower() not in _SYSTEM_FILES
+            entry
+            for entry in entries
+            if entry.name[0] != "." and entry.name.lower() not in _SYSTEM_FILES
         )

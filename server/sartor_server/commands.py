@@ -9,18 +9,18 @@ from typing import Any
 
 import click
 
-from sartor_core.cpus import usable_cpus
-from sartor_core.errors import BadInput
-from sartor_core.terminal import (
+from sartor_core.console.terminal import (
     DATA_HELP,
     IN_FILE,
     SHARE,
     check_outputs,
     json_flag,
-    print_json,
+    print_result,
     say,
 )
-from sartor_core.token import read_token
+from sartor_core.cpus import usable_cpus
+from sartor_core.errors import BadInput
+from sartor_core.protocol.token import read_token
 from sartor_server.process import logs
 from sartor_server.process.ports import with_free_ports
 from sartor_server.settings import Gate, Settings
@@ -233,11 +233,10 @@ def publish(
     trial = Rollout("shadow") if shadow else Rollout("canary", traffic) if traffic else None
     checks = publishing.Checks(Gate.of(gate_data, min_accuracy), **allowances)
     path = publishing.publish(file, folder, name, trial, checks)
-    if as_json:
-        print_json({"path": str(path), "model": name, "version": int(path.parent.name)})
-    else:
-        part = ", a shadow" if shadow else f", with {traffic:g}% of the traffic" if traffic else ""
-        click.echo(f"Published {name} version {path.parent.name} as {path}{part}")
+    version = int(path.parent.name)
+    part = ", a shadow" if shadow else f", with {traffic:g}% of the traffic" if traffic else ""
+    text = f"Published {name} version {version} as {path}{part}"
+    print_result({"path": str(path), "model": name, "version": version}, text, as_json)
 
 
 @click.command()
@@ -255,11 +254,9 @@ def promote(folder: Path, name: str | None, traffic: float | None, as_json: bool
     from sartor_server.models import publishing
 
     model, version = publishing.promote(folder, name, traffic)
-    if as_json:
-        print_json({"model": model, "version": version})
-    else:
-        outcome = f"gets {traffic:g}% of the traffic" if traffic else "is live"
-        click.echo(f"{model} version {version} {outcome}.")
+    outcome = f"gets {traffic:g}% of the traffic" if traffic else "is live"
+    text = f"{model} version {version} {outcome}."
+    print_result({"model": model, "version": version}, text, as_json)
 
 
 @click.command()
@@ -271,8 +268,6 @@ def rollback(folder: Path, name: str | None, as_json: bool) -> None:
     from sartor_server.models import publishing
 
     undone, (model, version) = publishing.roll_back(folder, name)
-    if as_json:
-        print_json({"model": model, "version": version, "rolled_back": undone.version})
-    else:
-        click.echo(f"Rolled back {model} version {undone.version}. Version {version} is live.")
-        say("`sartor models` shows whether the servers have followed.")
+    text = f"Rolled back {model} version {undone.version}. Version {version} is live."
+    print_result({"model": model, "version": version, "rolled_back": undone.version}, text, as_json)
+    say("`sartor models` shows whether the servers have followed.")

@@ -12,7 +12,7 @@ from PIL import Image
 from playwright.sync_api import expect
 from sklearn.datasets import load_sample_image
 
-from sartor_core import model_file
+from sartor_core.model import model_file
 from tests.harness import card_of, outside_data, png, program, sartor, wait_for
 from tests.nginx import nginx
 from tests.shapes import picture, saved, write_shapes

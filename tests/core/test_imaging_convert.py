@@ -12,15 +12,15 @@ from PIL import Image, ImageDraw
 from sartor_core import datasets
 from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput, BlankImage
-from sartor_core.form import ImageForm
 from sartor_core.imaging.convert import stay_unchanged, to_pixels
 from sartor_core.imaging.describe import describe
+from sartor_core.imaging.preprocessing import Preprocessing
 from tests.harness import png
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data is absent")
 
-CLOTHES, DIGITS = ImageForm(28, 28), ImageForm(28, 28, fill=0.71)
+CLOTHES, DIGITS = Preprocessing(28, 28), Preprocessing(28, 28, fill=0.71)
 _RIGHT_HALF = [(30, 0), (100, 50), (80, 80), (55, 60), (55, 200)]
 T_SHIRT = [(200 + x, 80 + y) for x, y in _RIGHT_HALF + [(-x, y) for x, y in _RIGHT_HALF[::-1]]]
 
@@ -85,18 +85,23 @@ def test_enlarged_images_are_found_on_a_light_canvas(garments: Pixels, tile: str
 
 
 @pytest.mark.parametrize(
-    "form", [ImageForm(6, 6, fill=0.83), ImageForm(6, 6, "light"), ImageForm(6, 6, framing="full")]
+    "preprocessing",
+    [
+        Preprocessing(6, 6, fill=0.83),
+        Preprocessing(6, 6, "light"),
+        Preprocessing(6, 6, framing="full"),
+    ],
 )
-def test_glyphs_pass_through_in_every_form(form: ImageForm) -> None:
+def test_glyphs_pass_through_in_every_form(preprocessing: Preprocessing) -> None:
     glyphs = datasets.load("glyphs", "test").images
-    for glyph in glyphs if form.ground == "dark" else 255 - glyphs:
-        assert np.array_equal(to_pixels(saved(glyph), form), glyph)
+    for glyph in glyphs if preprocessing.ground == "dark" else 255 - glyphs:
+        assert np.array_equal(to_pixels(saved(glyph), preprocessing), glyph)
 
 
 def test_a_full_frame_is_only_scaled() -> None:
     blocks = np.array([[250, 10, 90], [200, 200, 30]], np.uint8)
     large = blocks.repeat(100, axis=0).repeat(100, axis=1)
-    assert np.array_equal(to_pixels(saved(large), ImageForm(2, 3, framing="full")), blocks)
+    assert np.array_equal(to_pixels(saved(large), Preprocessing(2, 3, framing="full")), blocks)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +127,9 @@ def test_a_cut_out_is_outlined_by_its_alpha() -> None:
 
 def test_a_light_ground_form_gets_the_negative() -> None:
     photo = saved(t_shirt_on(floor(), "navy"))
-    assert (to_pixels(photo, ImageForm(28, 28, "light")) == 255 - to_pixels(photo, CLOTHES)).all()
+    assert (
+        to_pixels(photo, Preprocessing(28, 28, "light")) == 255 - to_pixels(photo, CLOTHES)
+    ).all()
 
 
 @pytest.mark.parametrize(
@@ -142,7 +149,7 @@ def test_a_thin_drawing_becomes_a_centred_digit(canvas: Image.Image) -> None:
     assert 4 <= np.count_nonzero(pixels[14] > 127) <= 6  # two strokes, each as wide as a pen's
 
 
-@pytest.mark.parametrize("form", [CLOTHES, DIGITS])
+@pytest.mark.parametrize("preprocessing", [CLOTHES, DIGITS])
 @pytest.mark.parametrize(
     "image",
     [
@@ -155,9 +162,9 @@ def test_a_thin_drawing_becomes_a_centred_digit(canvas: Image.Image) -> None:
     ],
     ids=["black", "white", "transparent", "dither", "grain", "wall"],
 )
-def test_a_blank_image_is_reported(image: Image.Image, form: ImageForm) -> None:
+def test_a_blank_image_is_reported(image: Image.Image, preprocessing: Preprocessing) -> None:
     with pytest.raises(BlankImage, match="blank"):
-        to_pixels(saved(image), form)
+        to_pixels(saved(image), preprocessing)
 
 
 @needs_data
@@ -179,7 +186,7 @@ def test_photos_convert_alike_in_any_thread_and_order() -> None:
 
 _sides = st.integers(1, 9) | st.integers(1, 900)
 _forms = st.builds(
-    ImageForm,
+    Preprocessing,
     st.integers(1, 40),
     st.integers(1, 40),
     st.sampled_from(["dark", "light"]),
@@ -192,7 +199,7 @@ _forms = st.builds(
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(_sides, _sides, st.integers(1, 4), st.integers(0, 999), st.integers(0, 3), _forms)
 def test_any_picture_gives_the_form_or_is_blank(
-    width: int, height: int, channels: int, seed: int, margin: int, form: ImageForm
+    width: int, height: int, channels: int, seed: int, margin: int, preprocessing: Preprocessing
 ) -> None:
     generator = np.random.default_rng(seed)
     shades = generator.integers(0, 256, 1 + seed % 5).astype(np.uint8)
@@ -200,16 +207,16 @@ def test_any_picture_gives_the_form_or_is_blank(
     blocks = np.pad(blocks, [(margin, margin), (margin, margin), (0, 0)])
     image = Image.fromarray(blocks.squeeze()).resize((width, height), Image.Resampling.NEAREST)
     try:
-        pixels = to_pixels(saved(image), form)
+        pixels = to_pixels(saved(image), preprocessing)
     except BlankImage:
         return
-    assert (pixels.shape, pixels.dtype) == (form.size, np.dtype(np.uint8))
+    assert (pixels.shape, pixels.dtype) == (preprocessing.size, np.dtype(np.uint8))
 
 
 def test_images_that_are_said_to_stay_unchanged_do(fashion):
-    form, real = describe(fashion.images), fashion.images[:200]
+    preprocessing, real = describe(fashion.images), fashion.images[:200]
     shrunk = np.pad(real[:, ::2, ::2], ((0, 0), (0, 14), (0, 14)))
     images = np.concatenate([real, 255 - real, shrunk, real // 2 + 90])
-    said = stay_unchanged(images, form)
-    assert said.tolist() == [np.array_equal(to_pixels(png(it), form), it) for it in images]
+    said = stay_unchanged(images, preprocessing)
+    assert said.tolist() == [np.array_equal(to_pixels(png(it), preprocessing), it) for it in images]
     assert said.sum() == 200

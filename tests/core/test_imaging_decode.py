@@ -15,9 +15,9 @@ from PIL import Image
 
 from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput, BlankImage, TooLarge
-from sartor_core.form import ImageForm
 from sartor_core.imaging.convert import to_pixels
 from sartor_core.imaging.decode import read_picture, read_small
+from sartor_core.imaging.preprocessing import Preprocessing
 from sartor_core.imaging.resize import resize
 from sartor_core.limits import MAX_FILE_BYTES
 
@@ -26,7 +26,7 @@ needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data is abs
 # pytest discards the filter that silences Pillow; a test below checks it in a process of its own.
 pytestmark = pytest.mark.filterwarnings("ignore:::PIL.Image", "ignore:::PIL.TiffImagePlugin")
 
-FORM = ImageForm(28, 28)
+FORM = Preprocessing(28, 28)
 RAMP = np.add.outer(np.arange(24) * 6, np.arange(32) * 3).astype(np.uint8)
 FORMATS = ["PNG", "JPEG", "HEIF", "WEBP", "BMP", "GIF", "TIFF"]
 
@@ -102,7 +102,9 @@ def test_orientation_is_applied_once(kind: str) -> None:
 @needs_data
 def test_the_eight_orientations_give_one_upright_picture() -> None:
     files = sorted((DATA / "exif-orientation").glob("*.jpg"))
-    pictures = [to_pixels(file.read_bytes(), ImageForm(28, 28, framing="full")) for file in files]
+    pictures = [
+        to_pixels(file.read_bytes(), Preprocessing(28, 28, framing="full")) for file in files
+    ]
     assert len(pictures) == 8
     assert max(abs(picture.astype(int) - pictures[0]).mean() for picture in pictures) < 1.5
 
@@ -195,9 +197,9 @@ def test_a_hundred_megapixel_jpeg_takes_little_memory(tmp_path: Path) -> None:
     image.save(tmp_path / "large.jpg")
     code = """
 import pathlib, sys
-from sartor_core.form import ImageForm
+from sartor_core.imaging.preprocessing import Preprocessing
 from sartor_core.imaging.convert import to_pixels
-print(to_pixels(pathlib.Path(sys.argv[1]).read_bytes(), ImageForm(28, 28)).any(axis=1).sum())
+print(to_pixels(pathlib.Path(sys.argv[1]).read_bytes(), Preprocessing(28, 28)).any(axis=1).sum())
 print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 """
     result = run_python(code, tmp_path / "large.jpg")
@@ -210,9 +212,9 @@ def test_a_file_in_the_form_does_not_load_opencv(tmp_path: Path) -> None:
     Image.fromarray(np.pad(RAMP[:20, :20], 4)).save(tmp_path / "small.png")
     code = """
 import pathlib, sys
-from sartor_core.form import ImageForm
+from sartor_core.imaging.preprocessing import Preprocessing
 from sartor_core.imaging.convert import to_pixels
-to_pixels(pathlib.Path(sys.argv[1]).read_bytes(), ImageForm(28, 28))
+to_pixels(pathlib.Path(sys.argv[1]).read_bytes(), Preprocessing(28, 28))
 print("cv2" in sys.modules, "pillow_heif" in sys.modules)
 """
     assert run_python(code, tmp_path / "small.png").stdout == "False False\n"

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from sartor_core.form import ImageForm
 from sartor_core.imaging.convert import to_pixels
+from sartor_core.imaging.preprocessing import Preprocessing
 from tests.harness import card_of, labels_of_files, outside_data, png, sartor
 
-DIGITS = ImageForm(28, 28, fill=0.71)
+DIGITS = Preprocessing(28, 28, fill=0.71)
 RULES = [(-99, y, 500, y) for y in range(-40, 400, 55)]
 PRINTED = {
     "rules": RULES,

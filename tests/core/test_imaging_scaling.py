@@ -10,11 +10,11 @@ from PIL import Image
 from torchvision import transforms
 
 from sartor_core.errors import BlankImage, TooMuchMemory
-from sartor_core.form import ImageForm, Scaling
 from sartor_core.imaging.convert import to_pixels
+from sartor_core.imaging.preprocessing import Preprocessing, Scaling
 from tests.shapes import picture, saved
 
-FORM = ImageForm.whole((96, 96, 3), Scaling([110], "bicubic", oversampling=4))
+FORM = Preprocessing.whole((96, 96, 3), Scaling([110], "bicubic", oversampling=4))
 TORCHVISION = transforms.Compose([transforms.Resize(110, 3), transforms.CenterCrop(96)])
 
 

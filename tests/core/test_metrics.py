@@ -6,7 +6,7 @@ from scipy import special, stats
 from sklearn import calibration
 from sklearn import metrics as reference
 
-from sartor_core.metrics import Outcomes, mcnemar, paired_interval, wilson_interval
+from sartor_core.statistics.metrics import Difference, Outcomes, wilson_interval
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -62,14 +62,16 @@ def test_a_tie_ranks_as_the_label_does():
 def test_intervals_and_mcnemar_agree_with_scipy(first, second):
     if first + second:
         test = stats.binomtest(first, first + second)
-        assert mcnemar(first, second) == pytest.approx(test.pvalue, rel=1e-6, abs=1e-290)
+        assert Difference(first, second, 10**6).p_value == pytest.approx(
+            test.pvalue, rel=1e-6, abs=1e-290
+        )
         interval = test.proportion_ci(method="wilson")
         assert wilson_interval(first, first + second) == pytest.approx(interval, abs=1e-9)
     else:
-        assert mcnemar(0, 0) == 1
+        assert Difference(0, 0, 1).p_value == 1
 
 
 def test_the_paired_interval_approaches_scipys():
     differences = np.repeat([1, -1, 0], [700, 400, 8900])
     interval = stats.ttest_1samp(differences, 0).confidence_interval()
-    assert paired_interval(700, 400, 10_000) == pytest.approx(interval, abs=2e-5)
+    assert Difference(700, 400, 10_000).interval == pytest.approx(interval, abs=2e-5)

@@ -7,21 +7,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
 
-from sartor_core import datasets, model_file
+from sartor_core import datasets
 from sartor_core.errors import BadModel
-from sartor_server.models import loading
+from sartor_core.model import model_file
 from sartor_server.models.discovery import Slot
+from sartor_server.models.served_model import ServedModel
 
 FORMAT_1 = Path(__file__).with_name("format-1.onnx").read_bytes()
 
 
 def test_a_format_1_file_opens_whole():
     """The file is kept as it was first written. Never write it again."""
-    model = loading.load(Slot("glyphs", 1), FORMAT_1)
+    model = ServedModel(Slot("glyphs", 1), FORMAT_1)
     glyphs = datasets.load("glyphs", "test")
     assert (model.card.format_version, model.card.labels) == (1, glyphs.classes)
     assert model.card.data.fingerprint == glyphs.fingerprint()
-    assert model.session.run(glyphs.images).argmax(axis=1).tolist() == list(range(10))
+    assert model.runner.session.run(glyphs.images).argmax(axis=1).tolist() == list(range(10))
 
 
 @given(st.integers(0, len(FORMAT_1) - 1), st.integers(0, 7))
@@ -91,4 +92,4 @@ def nested():
 )
 def test_a_sealed_file_is_still_checked(content, reason):
     with pytest.raises(BadModel, match=reason):
-        loading.load(Slot("glyphs", 1), content)
+        ServedModel(Slot("glyphs", 1), content)

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sartor_core.terminal import table
-from sartor_core.text import printable, short_names
+from sartor_core.console.tables import short_names, table
+from sartor_core.text import printable
 
 NAME = st.lists(st.sampled_from(["Apparel", " > ", "Shirt", "a", " ", "…"]), min_size=1).map(
     "".join

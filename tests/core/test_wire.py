@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sartor.v1 import classifier_pb2 as pb
-from sartor_core import wire
+from sartor_core.protocol import wire
 
 PIXELS = pb.ClassifyRequest.PIXELS_FIELD_NUMBER
 requests = st.builds(

@@ -3,19 +3,18 @@
 import re
 
 import pytest
-from prometheus_client.metrics import MetricWrapperBase
 
-from sartor_core.statuses import STATUSES
-from sartor_server.telemetry import metrics
+from sartor_core.protocol.statuses import STATUSES
+from sartor_server import metrics
 from tests.deploy.files import load
 
 [GROUP] = load("deploy/prometheus/alerts.yml")["groups"]
 RULES = {rule["alert"]: rule["expr"] for rule in GROUP["rules"]}
 SUFFIXES = {"counter": "_total", "histogram": "_bucket", "gauge": ""}
 LABELS = {
-    metric._name + SUFFIXES[metric._type]: {*metric._labelnames, "le"}
+    f"sartor_{metric.name}{SUFFIXES[metric.kind]}": {*metric.labels, "model", "version", "le"}
     for metric in vars(metrics).values()
-    if isinstance(metric, MetricWrapperBase)
+    if isinstance(metric, metrics.Metric)
 } | {"up": {"job"}}
 
 

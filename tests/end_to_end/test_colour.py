@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from sartor_client import BadInput
-from sartor_core.drift import pixel_drift
+from sartor_core.statistics.drift import pixel_drift
 from tests.harness import Server, card_of, labels_of_files, png, sartor, sartor_json
 from tests.shapes import COLOURS, picture, saved, small_colours
 

@@ -16,7 +16,8 @@ def test_the_demo_from_a_built_wheel(wheel, installed, tmp_path):
     assert {
         "sartor/v1/classifier.proto",
         "sartor_server/transports/page/page.js",
-        "sartor_core/base.html",
+        "sartor/__init__.py",
+        "sartor_core/console/base.html",
     } < names
     assert sum(name.endswith("/py.typed") for name in names) == 6
 

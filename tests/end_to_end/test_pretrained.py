@@ -16,7 +16,7 @@ import tritonclient.http as triton_http
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
-from sartor_core.runtime import Session
+from sartor_core.inference.session import Session
 from sartor_training.pretrained import backbones
 from tests.harness import SARTOR, Server, card_of, png, program, sartor, sartor_json, wait_for
 from tests.shapes import KINDS, picture, saved, write_shapes
@@ -76,9 +76,11 @@ def test_an_answer_does_not_depend_on_its_batch(home):
 
 
 def test_another_cpu_accepts_the_file(home):
-    check = "import sys, sartor_core.checks as c; c.check_model(open(sys.argv[1], 'rb').read())"
+    check = "import sys, sartor; sartor.load(sys.argv[1])"
     command = [program("qemu-x86_64"), "-cpu", "Nehalem", SARTOR[0], "-c", check]
-    subprocess.run([*command, home / "shapes.onnx"], check=True)
+    # A kernel that was chosen for this machine's CPU would not run on that one.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    subprocess.run([*command, home / "shapes.onnx"], check=True, env=env)
 
 
 def test_unfamiliar_in_the_sdk_the_command_and_the_metrics(photo_server, here):

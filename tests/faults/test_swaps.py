@@ -2,8 +2,8 @@ import random
 
 import numpy as np
 
-from sartor_core import model_file
-from sartor_core.runtime import Session
+from sartor_core.inference.session import Session
+from sartor_core.model import model_file
 from tests.harness import pixels_request, wait_for
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from sartor_core.errors import Overloaded
 from sartor_core.limits import MIB
-from sartor_server.engine.admission import SMALL, Admission, Ticket
+from sartor_server.calls.admission import SMALL, Admission, Ticket
 
 
 class StreamTicket(Ticket):

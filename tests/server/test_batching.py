@@ -3,14 +3,13 @@
 import asyncio
 import threading
 import time
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from sartor_core.errors import Overloaded
+from sartor_core.inference.runner import answers_from
 from sartor_core.limits import MIB
-from sartor_core.scores import Scores
 from sartor_server.engine.batching import Batcher
 from sartor_server.engine.decoding import Decoder
 
@@ -18,19 +17,20 @@ from sartor_server.engine.decoding import Decoder
 class Echo:
     """A model of one pixel, which answers with that pixel and notes its runs."""
 
-    card = SimpleNamespace(shape=(1, 1), labels=["pixel"], marks_unfamiliar=False)
-
     def __init__(self, seconds_per_image):
-        self.seconds_per_image = seconds_per_image
+        self.seconds_per_image, self.runner = seconds_per_image, self
         self.runs, self.may_run = [], threading.Event()
         self.may_run.set()
+
+    def images_in(self, pixels, count):
+        return np.frombuffer(pixels, np.uint8)
 
     def run(self, images):
         self.runs.append(images.ravel().tolist())
         assert self.may_run.wait(60)
         if 255 in images:
             raise RuntimeError("a faulty run")
-        return Scores(images.reshape(-1, 1).astype(np.float32))
+        return answers_from([images.reshape(-1, 1).astype(np.float32)])
 
 
 def batching(test, threads=1):

@@ -1,5 +1,6 @@
 """The catalog on its own: each `refresh` is one look at the folder."""
 
+import math
 import shutil
 from itertools import islice
 from types import SimpleNamespace
@@ -133,9 +134,9 @@ def test_a_file_has_to_be_missed_twice(catalog, folder):
     model = catalog.listing.find()
     (folder / "shop/1/model.onnx").unlink()
     catalog.refresh()
-    assert (catalog.listing.find(), model.withdrawn_at) == (model, None)
+    assert (catalog.listing.find(), model.withdrawn_at) == (model, math.inf)
     catalog.refresh()
-    assert (catalog.listing.releases, bool(model.withdrawn_at)) == ({}, True)
+    assert (catalog.listing.releases, model.withdrawn_at < math.inf) == ({}, True)
 
 
 def test_a_bad_file_is_refused_until_it_changes_and_the_same_bytes_swap_nothing(

@@ -88,13 +88,15 @@ def test_plain_http_takes_a_body_or_a_form(server, fashion):
 
     Image.fromarray(fashion.images[2]).resize((900, 900)).save(large := io.BytesIO(), "BMP")
     part = b'--b\r\nContent-Disposition: form-data; name="image"; filename="f"\r\n\r\n%s\r\n'
-    form = part % large.getvalue() + part % b"junk" + b"--b--\r\n"
+    preprocessing = part % large.getvalue() + part % b"junk" + b"--b--\r\n"
     headers = {"Content-Type": "multipart/form-data; boundary=b"}
-    trouser, junk = json.loads(server.http("/v1/classify", form, headers)[1])["predictions"]
+    trouser, junk = json.loads(server.http("/v1/classify", preprocessing, headers)[1])[
+        "predictions"
+    ]
     assert (trouser["label"], "error" in junk) == ("Trouser", True)
-    option = form.replace(b'"image"; filename="f"', b'"model"', 1)
+    option = preprocessing.replace(b'"image"; filename="f"', b'"model"', 1)
     assert b"query string" in server.http("/v1/classify", option, headers)[1]
-    assert server.http("/v1/classify", form[:90], headers)[0] == 400
+    assert server.http("/v1/classify", preprocessing[:90], headers)[0] == 400
     assert server.http("/v1/classify", b"junk")[0] == 400
     assert server.http("/v1/classify", b"x", {"Content-Length": str(10**9)})[0] == 413
 

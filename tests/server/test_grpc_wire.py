@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from sartor.v1 import classifier_pb2 as pb
-from sartor_core.statuses import number_of
+from sartor_core.protocol.statuses import number_of
 from tests.harness import pixels_request
 from tests.sockets import Http2, framed
 

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from prometheus_client import CollectorRegistry, Histogram
+from prometheus_client.parser import text_string_to_metric_families
 
 from sartor.v1 import classifier_pb2 as pb
 from sartor_core.errors import BadInput, TooLarge
-from sartor_core.scores import Scores
+from sartor_server import metrics
 from sartor_server.protocols.envelopes import Parser
 from sartor_server.protocols.open_inference import json_tensors
-from sartor_server.telemetry.metrics import observe_all
 
 # Few and short values, so that different messages often have the same length.
 requests = st.builds(
@@ -74,21 +74,18 @@ def test_json_of_countless_other_values_is_refused_unparsed():
         json_tensors.loads(json.dumps({"inputs": [[]] * 100_000}).encode())
 
 
-@pytest.mark.parametrize("shape", [(5, 10), (600, 2), (600, 32), (600, 33)])
-def test_the_likeliest_class_is_the_first_of_equals(shape):
-    probabilities = np.random.default_rng(0).integers(0, 4, shape).astype(np.float32)
-    label_ids, confidences = Scores(probabilities).part(1, len(probabilities)).best()
-    assert label_ids.tolist() == probabilities[1:].argmax(axis=1).tolist()
-    assert confidences.tolist() == probabilities[1:].max(axis=1).tolist()
-
-
-def test_observing_many_at_once_equals_observing_each():
-    values = [0, 1, 1.5, 2, 2, 9]
-    one, other = (Histogram("h", "", buckets=[1, 2], registry=CollectorRegistry()) for _ in "ab")
-    observe_all(one, values)
+def test_a_histogram_is_shown_as_prometheus_own_would_be():
+    values, registry = [0, 1, 1.5, 4, 4, 1e6], CollectorRegistry()
+    theirs = Histogram(
+        "sartor_batch_size", "", buckets=metrics.BATCH_SIZE.buckets, registry=registry
+    )
     for value in values:
-        other.observe(value)
-    assert one.collect()[0].samples == other.collect()[0].samples
+        theirs.observe(value)
+    metrics.BATCH_SIZE.observe(values[:2])
+    metrics.BATCH_SIZE.observe(values[2:])
+    families = text_string_to_metric_families(metrics.exposition().decode())
+    [ours] = (family for family in families if family.name == "sartor_batch_size")
+    assert ours.samples == [it for it in theirs.collect()[0].samples if "created" not in it.name]
 
 
 def test_compact_nested_json_of_blank_images_is_read():

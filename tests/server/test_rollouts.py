@@ -16,8 +16,8 @@ import pytest
 import tritonclient.grpc as triton
 
 from sartor_client import AsyncClient, BadInput
-from sartor_core import model_file
-from sartor_core.runtime import Session
+from sartor_core.inference.session import Session
+from sartor_core.model import model_file
 from sartor_server.models.policy import share_test_data
 from tests.harness import SARTOR, card_of, pixels_request, png, sartor, sartor_json, wait_for
 

@@ -21,8 +21,8 @@ from sartor.v1 import classifier_pb2 as pb
 from sartor_client import BadInput, Client, ModelNotFound
 from sartor_core import datasets
 from sartor_core.datasets.matching import with_classes
-from sartor_core.drift import Answers, confidence_drift
-from sartor_core.metrics import wilson_interval
+from sartor_core.statistics.drift import AnswerSums, confidence_drift
+from sartor_core.statistics.metrics import wilson_interval
 from sartor_server.telemetry.request_log import MOST_LINES
 from tests.harness import card_of, pixels_request, png, sartor, sartor_json, wait_for
 
@@ -108,7 +108,7 @@ def test_drift_shows_what_costs_accuracy_and_is_quiet_otherwise(serve, folder, f
 
 def test_a_card_without_answer_statistics_still_shows_a_fall_in_confidence(models):
     card = replace(card_of(models / "softmax.onnx"), answer_statistics={})
-    usual, unsure = (Answers(np.full(10, 100), 1000 * it, 0) for it in (0.84, 0.6))
+    usual, unsure = (AnswerSums(np.full(10, 100), 1000 * it, 0) for it in (0.84, 0.6))
     assert confidence_drift(card, usual) == 0
     assert confidence_drift(card, unsure) > 2
 

@@ -9,13 +9,15 @@ import torch
 from sartor_core import datasets
 from sartor_core.datasets import Examples
 from sartor_core.errors import BadInput
-from sartor_core.runtime import Session
-from sartor_training import splits, training
+from sartor_core.inference.session import Session
+from sartor_training import pipeline, splits
 from sartor_training.fitting.loop import fit, logits_of
 from sartor_training.fitting.muon import orthogonalised
 from sartor_training.fitting.photo_augmentation import snapshots
 from sartor_training.fitting.sampling import HardFirst
+from sartor_training.fitting.validation import softmax
 from sartor_training.models.cnn import CNN
+from sartor_training.models.estimator import FromScratch
 
 
 def fitted(examples: Examples, classes: int, **settings: Any) -> CNN:
@@ -48,18 +50,21 @@ def model(fashion: Examples) -> CNN:
 
 def test_a_short_run_learns_with_under_100k_parameters(model: CNN, fashion: Examples) -> None:
     unseen = fashion[-1000:]
-    assert np.mean(logits_of(model, unseen.images).argmax(1).numpy() == unseen.labels) > 0.8
+    assert np.mean(logits_of(model, unseen.images).argmax(1) == unseen.labels) > 0.8
     assert model.parameter_count() == 96_730
 
 
 def test_both_graphs_follow_the_network(model: CNN, fashion: Examples) -> None:
     images = fashion.images[-1000:]
-    expected = (logits_of(model, images) / 0.8).softmax(1).numpy()
+    expected = softmax(logits_of(model, images) / 0.8)
     int8, plain = (Session(it.graph.SerializeToString()) for it in model.candidates(0.8))
     assert abs(plain.run(images) - expected).max() < 1e-4
     assert np.mean(int8.run(images).argmax(1) == expected.argmax(1)) >= 0.99
     assert abs(int8.run(images) - expected).mean() < 0.002
-    assert abs(int8.run(images[:50], chunk=1) - int8.run(images[:50])).max() < 1e-6
+    assert (
+        abs(np.vstack([int8.run(it[None]) for it in images[:50]]) - int8.run(images[:50])).max()
+        < 1e-6
+    )
 
 
 def test_the_int8_graph_is_standard_and_cannot_overflow(model: CNN) -> None:
@@ -76,8 +81,8 @@ def test_the_seed_decides_the_model(fashion: Examples) -> None:
         logits_of(fitted(fashion[:256], 10, epochs=1, seed=seed), fashion.images[:8])
         for seed in (1, 1, 2)
     )
-    assert torch.equal(first, again)
-    assert not torch.allclose(first, other, atol=1e-3)
+    assert np.array_equal(first, again)
+    assert not np.allclose(first, other, atol=1e-3)
 
 
 @pytest.mark.parametrize("size", [(1, 2), (6, 6), (9, 31), (28, 28), (100, 45)])
@@ -90,13 +95,13 @@ def test_any_size_trains_and_exports_without_mirroring(size: tuple[int, int]) ->
 
 
 def test_the_glyphs_are_learned_through_the_whole_run(tmp_path: Path) -> None:
-    recipe = training.recipe_for("cnn", "fast", 10, epochs=60, device="cpu")
-    run = training.train("cnn", recipe, splits.prepare("glyphs", "glyphs"))
+    data = splits.prepare("glyphs", "glyphs")
+    run = pipeline.train(FromScratch("cnn"), data, epochs=60, device="cpu")
     assert run.card.metrics["test_accuracy"] == 1
 
 
 def test_doubted_images_are_drawn_more_often() -> None:
-    sampler, labels = HardFirst(4000, 100, seed=0), torch.zeros(4000, dtype=torch.long)
+    sampler, labels = HardFirst(torch.zeros(4000), 100, seed=0), torch.zeros(4000, dtype=torch.long)
     logits = torch.tensor([[0.0, 0.0]] * 1000 + [[9.0, 0.0]] * 3000)
     sampler.observe(torch.arange(4000), logits, labels)
     draws = torch.cat(list(sampler.epoch())).bincount(minlength=4000).float()
@@ -117,7 +122,7 @@ def test_snapshots_fill_the_frame_and_keep_their_labels(model: CNN, fashion: Exa
     assert spans.median() == 28
     assert (images.amax(dim=(1, 2, 3)) == 1).all()
     answers = logits_of(model, (images[:, 0] * 255).byte().numpy()).argmax(1)
-    assert (answers == labels).float().mean() > 0.45
+    assert (answers == labels.numpy()).mean() > 0.45
 
 
 @pytest.mark.parametrize("shape", [(24, 9), (48, 216)])

@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 from torch import nn
 
-from sartor_core import model_file
-from sartor_server.models import loading
+from sartor_core.model import model_file
 from sartor_server.models.discovery import Slot
+from sartor_server.models.served_model import ServedModel
 from tests.harness import outside_data, sartor
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 def imported(source, out, *flags):
     sartor("import", source, "--out", out, *flags)
-    return loading.load(Slot("imported", 1), out.read_bytes())
+    return ServedModel(Slot("imported", 1), out.read_bytes())
 
 
 def export(network, shape, path, free_batch=True):
@@ -64,7 +64,7 @@ def test_pytorch_exports_with_external_weights(tmp_path, fashion, shape, head, f
     model = imported(source, tmp_path / "out.onnx", "--input-max", 1, "--mean", 0.3, "--std", 0.4)
     inputs = (torch.from_numpy(fashion.images[:70]) / 255 - 0.3) / 0.4
     np.testing.assert_allclose(
-        model.session.run(fashion.images[:70]), body(inputs).softmax(1).detach(), atol=1e-5
+        model.runner.session.run(fashion.images[:70]), body(inputs).softmax(1).detach(), atol=1e-5
     )
 
 
@@ -88,7 +88,9 @@ def test_answers_never_depend_on_the_batch(tmp_path, fashion):
     export(CentredOnItsBatch(784, 10), (784,), source := tmp_path / "net.onnx")
     model = imported(source, tmp_path / "out.onnx", "--input-max", 1)
     np.testing.assert_allclose(
-        model.session.run(fashion.images[:9])[:1], model.session.run(fashion.images[:1]), atol=1e-6
+        model.runner.session.run(fashion.images[:9])[:1],
+        model.runner.session.run(fashion.images[:1]),
+        atol=1e-6,
     )
 
 

@@ -9,7 +9,7 @@ from skl2onnx import to_onnx
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
-from sartor_core.runtime import Session
+from sartor_core.inference.session import Session
 from tests.core.forms import write_folder, write_npz
 from tests.harness import card_of, labels_of_files, png, sartor, sartor_json
 from tests.training.foreign_models import fitted_weights, linear
@@ -123,7 +123,7 @@ def test_a_model_of_whole_photos_gets_whole_photos(fashion, here):
 
 def test_fill_is_kept_beside_data(weights, fashion):
     import_(linear(weights, "net.onnx"), "--data", write_npz("a.npz", fashion[:99]), "--fill", 0.8)
-    assert card_of(OUT).form.fill == 0.8
+    assert card_of(OUT).preprocessing.fill == 0.8
 
 
 def test_names_for_numbers_in_text_order_must_be_given_in_pairs(fashion, serve):

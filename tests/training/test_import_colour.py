@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 from torchvision import transforms
 
-from sartor_core.runtime import Session
+from sartor_core.inference.session import Session
 from tests.harness import card_of, sartor
 from tests.shapes import KINDS, picture, saved
 

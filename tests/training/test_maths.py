@@ -6,11 +6,12 @@ import torch
 from torch.nn import functional
 
 from sartor_core import datasets
-from sartor_training import training
+from sartor_training import pipeline
 from sartor_training.fitting import loop
-from sartor_training.fitting.calibration import best_temperature
 from sartor_training.fitting.recipe import Recipe
 from sartor_training.fitting.sgd import SGD
+from sartor_training.fitting.validation import best_temperature
+from sartor_training.models.estimator import FromScratch
 from sartor_training.models.features import Features
 from sartor_training.models.softmax import cross_entropy, softmax
 
@@ -18,8 +19,8 @@ GLYPHS = datasets.load("glyphs", "train")
 
 
 def new_model(kind, examples=GLYPHS, classes=10, **settings):
-    recipe = training.recipe_for(kind, "fast", len(examples), **settings)
-    return training.model_class(kind)(examples, classes, recipe)
+    kind = FromScratch(kind).kind
+    return kind(examples, classes, pipeline.recipe_for(kind, len(examples), **settings))
 
 
 @pytest.mark.parametrize("scale", [1, 1000])
@@ -64,7 +65,7 @@ def torchs_loss(kind, outputs, y):
 def test_a_step_follows_autograds_gradient(kind, classes):
     torch.manual_seed(0)
     X, y = torch.randn(30, 5), torch.arange(30) % classes
-    model = training.model_class(kind).kind(5, classes, Recipe().as_textbook())
+    model = FromScratch(kind).kind.kind(5, classes, Recipe().as_textbook())
     W, b = (it.normal_().clone().requires_grad_() for it in (model.W, model.b))
     reference = torchs_loss(kind, X @ W + b, y)
     reference.backward()
@@ -101,7 +102,7 @@ def test_calibration_recovers_a_known_temperature():
 
 
 def test_the_textbook_recipe_is_plain_sgd():
-    recipe = training.recipe_for("softmax", "textbook", 57_000)
+    recipe = pipeline.recipe_for(FromScratch("softmax").kind, 57_000, "textbook")
     assert replace(recipe, name="") == Recipe(
         "", 10, 0.1, 256, 0, 0, anneal=False, standardise=False
     )

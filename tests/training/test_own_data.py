@@ -9,8 +9,9 @@ import pytest
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from sartor_core import datasets, model_file
-from sartor_core.runtime import Session
+from sartor_core import datasets
+from sartor_core.inference.session import Session
+from sartor_core.model import model_file
 from tests.core.forms import csv_text, write_folder, write_idx, write_npz, write_photos
 from tests.harness import card_of, labels_of_files, png, sartor, sartor_json
 

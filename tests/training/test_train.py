@@ -9,10 +9,13 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
-from sartor_core import datasets, model_file
-from sartor_core.runtime import Session
-from sartor_training import splits, training
+from sartor_core import datasets
+from sartor_core.inference.session import Session
+from sartor_core.model import model_file
+from sartor_training import pipeline, splits
 from sartor_training.fitting import loop
+from sartor_training.fitting.validation import softmax
+from sartor_training.models.estimator import FromScratch
 from tests.harness import program, sartor, sartor_json
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -64,17 +67,18 @@ def test_colliding_templates_split_their_confidence_and_strangers_get_little(tmp
 
 def test_the_integer_graph_follows_the_float_model_and_is_calibrated(fashion):
     data = splits.prepare("fashion-mnist", "fashion-mnist")
-    recipe = training.recipe_for("softmax", "fast", len(data.training))
-    run = training.train("softmax", recipe, data)
-    logits = loop.logits_of(run.fitted.model, fashion.images) / run.card.recipe["temperature"]
-    floats, session = logits.softmax(dim=1).numpy(), Session(run.fitted.graph)
+    run = pipeline.train(FromScratch("softmax"), data)
+    logits = loop.logits_of(run.estimator.model, fashion.images) / run.card.recipe["temperature"]
+    floats, session = softmax(logits), Session(run.content)
     served = session.run(fashion.images)
-    assert b"MatMulInteger" in run.fitted.graph
-    assert onnx.load_from_string(run.fitted.graph).graph.initializer[0].dims == [784, 16]
+    assert b"MatMulInteger" in run.content
+    assert onnx.load_from_string(run.content).graph.initializer[0].dims == [784, 16]
     assert np.mean(served.argmax(axis=1) == floats.argmax(axis=1)) >= 0.999
     assert abs(served - floats).max() < 0.01
     assert run.card.metrics["calibration_error"] < 0.02
-    np.testing.assert_allclose(session.run(fashion.images[:50], chunk=1), served[:50], atol=1e-6)
+    np.testing.assert_allclose(
+        Session(run.content, chunk=1).run(fashion.images[:50]), served[:50], atol=1e-6
+    )
     other_runtime = ReferenceEvaluator(onnx.load_from_string(run.content))
     answers = other_runtime.run(None, {"images": fashion.images[:50]})[0]
     np.testing.assert_allclose(answers, served[:50], atol=1e-4)

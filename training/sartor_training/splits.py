@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sartor_core import datasets
-from sartor_core.card import Provenance
 from sartor_core.datasets import Examples, matching
 from sartor_core.datasets.matching import folded, index_of, with_classes
 from sartor_core.errors import BadInput
-from sartor_core.form import Framing, ImageForm, Scaling, described
 from sartor_core.imaging.describe import describe
+from sartor_core.imaging.preprocessing import Framing, Preprocessing, Scaling, described
 from sartor_core.imaging.resize import reshaped
 from sartor_core.limits import MAX_CLASSES
+from sartor_core.model.card import Provenance
 from sartor_core.text import quoted
 
 _MOST_HELD_OUT = 3000
@@ -27,7 +27,7 @@ class Splits:
     test: Examples
     originals: Examples  # held-out images or else training ones, before any resizing
     labels: list[str]
-    form: ImageForm
+    preprocessing: Preprocessing
     provenance: Provenance
     notes: list[str]
 
@@ -39,61 +39,64 @@ class Choices:
     side: int | None = None  # to resize the images to
     framing: Framing = "subject"  # of photos
     colour: bool | None = None  # by default, photos become grey and small images keep theirs
-    for_backbone: bool = False  # which takes colour, and is calibrated by cross-validation
+    needs_colour: bool = False  # even of grey images
     transposed: bool | None = None  # by default, only EMNIST's files are
-    least_held_out: int = 100
+    least_held_out: float = 100  # with fewer to spare, none are held out
 
 
 @dataclass(frozen=True)
 class Division:
     training: Examples
     test: Examples
-    form: ImageForm
+    preprocessing: Preprocessing
     by_content: bool
     notes: list[str]
 
 
 def divide(data: datasets.Data, choices: Choices) -> Division:
     """Training and test images, with none in both."""
-    first = datasets.load(data, "train", photo_form=photo_form(choices), colour=choices.colour)
-    if first.form and choices.transposed:
+    first = datasets.load(data, "train", for_photos=for_photos(choices), colour=choices.colour)
+    if first.preprocessing and choices.transposed:
         raise BadInput("--transposed is for arrays and tables; image files are read as they look")
     transposed = first.transposed if choices.transposed is None else choices.transposed
-    form, notes = first.form or describe(first.pixels, transposed), list(first.notes)
+    preprocessing, notes = (
+        first.preprocessing or describe(first.pixels, transposed),
+        list(first.notes),
+    )
     if not first.undivided:
-        test = datasets.load(data, "test", form)
+        test = datasets.load(data, "test", preprocessing)
         notes += test.notes
-        check_same_shape(test, form)
+        check_same_shape(test, preprocessing)
         keys, test_keys = first.keys(), test.keys()
         copied, in_test = np.isin(test_keys, keys).mean(), np.isin(keys, test_keys)
         if copied <= 0.01:
-            return Division(first, test, form, False, notes)
+            return Division(first, test, preprocessing, False, notes)
         if len(first) <= _FEW_PER_CLASS * len(np.unique(first.labels)):
             notes.append("These few images are both the training and the test set.")
-            return Division(first, test, form, False, notes)
+            return Division(first, test, preprocessing, False, notes)
         notes.append(f"{copied:.0%} of the test images are copies of training images.")
         if in_test.mean() <= 0.5:
             notes.append(f"So that the test is fair, training leaves those {in_test.sum():,} out.")
-            return Division(first[~in_test], test, form, False, notes)
+            return Division(first[~in_test], test, preprocessing, False, notes)
     training, test = first.split_by_content()
     lack = "There is no test split" if first.undivided else "That test split is not used"
     notes.append(f"{lack}, so {len(test):,} images are held out as one.")
-    return Division(training, test, form, True, notes)
+    return Division(training, test, preprocessing, True, notes)
 
 
-def check_same_shape(test: Examples, form: ImageForm) -> None:
-    if test.images.shape[1:] != form.shape:
+def check_same_shape(test: Examples, preprocessing: Preprocessing) -> None:
+    if test.images.shape[1:] != preprocessing.shape:
         raise BadInput(
             f"{test.source} has {described(test.images.shape[1:])} images, "
-            f"but the training images are {described(form.shape)}"
+            f"but the training images are {described(preprocessing.shape)}"
         )
 
 
-def photo_form(choices: Choices) -> ImageForm:
+def for_photos(choices: Choices) -> Preprocessing:
     side = choices.side or (32 if choices.colour else 28)
-    if not (choices.colour or choices.for_backbone):
-        return ImageForm(side, side, framing=choices.framing)
-    return ImageForm.whole(
+    if not (choices.colour or choices.needs_colour):
+        return Preprocessing(side, side, framing=choices.framing)
+    return Preprocessing.whole(
         (side, side, 3), Scaling([side] if choices.framing == "subject" else None)
     )
 
@@ -103,7 +106,7 @@ def prepare(data: datasets.Data, name: str, choices: Choices | None = None) -> S
     whole = divide(data, choices)
     classes, numbers = classes_of(data, whole.training, whole.test, choices.labels)
     kept = (
-        _distinct([_chosen(it, classes, numbers) for it in choices.subset])
+        _distinct([_chosen(entry, classes, numbers) for entry in choices.subset])
         if choices.subset
         else classes
     )
@@ -129,13 +132,21 @@ def prepare(data: datasets.Data, name: str, choices: Choices | None = None) -> S
 
     count = min(len(training) // 8, _MOST_HELD_OUT)
     held = np.random.default_rng(0).permutation(len(training)) < count
-    held &= count >= choices.least_held_out and not choices.for_backbone
+    held &= count >= choices.least_held_out
     parts = (_resized(part, choices) for part in (training[~held], training[held], test))
     fitted_on, held_out, test = parts
-    notes = whole.notes + _remarks(whole.form, kept, fitted_on, test)
+    notes = whole.notes + _remarks(whole.preprocessing, kept, fitted_on, test)
     originals = training[held] if held.any() else training
     return Splits(
-        whole.training, fitted_on, held_out, test, originals, kept, whole.form, provenance, notes
+        whole.training,
+        fitted_on,
+        held_out,
+        test,
+        originals,
+        kept,
+        whole.preprocessing,
+        provenance,
+        notes,
     )
 
 
@@ -158,13 +169,16 @@ def classes_of(
     return _distinct(names), matching.numbers_for(names, own)
 
 
-def _remarks(form: ImageForm, classes: list[str], training: Examples, test: Examples) -> list[str]:
+def _remarks(
+    preprocessing: Preprocessing, classes: list[str], training: Examples, test: Examples
+) -> list[str]:
     notes = []
-    if form.transposed:
+    if preprocessing.transposed:
         notes.append("The images are stored transposed, so image files will be turned to match.")
-    if form.has_own_levels:
+    if preprocessing.has_own_levels:
         notes.append(
-            f"The pixels run from {form.black} to {form.white}, and image files will match that."
+            f"The pixels run from {preprocessing.black} to {preprocessing.white}, "
+            "and image files will match that."
         )
     for part, lack in [
         (training, "no training image, so the model cannot learn them"),
@@ -173,7 +187,9 @@ def _remarks(form: ImageForm, classes: list[str], training: Examples, test: Exam
         counts = np.bincount(part.labels, minlength=len(classes))
         if missing := [name for name, count in zip(classes, counts, strict=True) if not count]:
             notes.append(f"These classes have {lack}: {quoted(missing, 300)}")
-    learned, tested = (np.bincount(it.labels, minlength=len(classes)) for it in (training, test))
+    learned, tested = (
+        np.bincount(part.labels, minlength=len(classes)) for part in (training, test)
+    )
     if starved := [
         name for name, a, b in zip(classes, learned, tested, strict=True) if 0 < a < min(b, 10)
     ]:
@@ -199,9 +215,7 @@ def _chosen(entry: str, classes: list[str], numbers: list[int] | None) -> str:
 
 
 def _resized(examples: Examples, choices: Choices) -> Examples:
-    """A backbone takes its images one at a time, and other models need them all in memory."""
     shape = examples.images.shape[1:]
     size = (choices.side, choices.side) if choices.side else shape[:2]
-    if choices.for_backbone:
-        return replace(examples, images=reshaped(examples.images, (*size, 3)))
-    return replace(examples, images=np.asarray(reshaped(examples.images, size + shape[2:])))
+    channels = (3,) if choices.needs_colour else shape[2:]
+    return replace(examples, images=reshaped(examples.images, size + channels))

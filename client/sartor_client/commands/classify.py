@@ -8,24 +8,17 @@ from pathlib import Path
 
 import click
 
-from sartor_client.batch import names, output, pictures, rows, running
-from sartor_client.batch.names import STANDARD_INPUT
-from sartor_client.classifier import Classifier, Options
+from sartor_client.classifier import Classifier
 from sartor_client.commands import options
-from sartor_client.inputs import FILES_PER_BATCH
+from sartor_client.commands.batch import names, output, pictures, rows, running
+from sartor_client.commands.batch.names import STANDARD_INPUT
+from sartor_client.inputs import FILES_PER_BATCH, Options
 from sartor_client.results import ModelRef, Predictions
+from sartor_core.console.terminal import OUT_FILE, SHARE, NamedOption, check_outputs, json_flag, say
 from sartor_core.errors import BadInput, ModelChanged, ModelNotFound
 from sartor_core.files import is_named_as_image, is_stream
 from sartor_core.limits import MAX_FILE_BYTES
-from sartor_core.terminal import (
-    OUT_FILE,
-    SHARE,
-    NamedOption,
-    check_outputs,
-    json_flag,
-    progress,
-    say,
-)
+from sartor_core.progress import track
 from sartor_core.text import counted
 
 _JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
@@ -95,7 +88,7 @@ def classify(
     classifier, name = options.open_model(connect, model)
     with classifier, ExitStack() as stack:
         ref, card = classifier.models(loaded_only=not version).find(name, version)
-        wanted = rows.Wanted(min(top, len(card.labels)), min_confidence)
+        wanted = rows.RowOptions(min(top, len(card.labels)), min_confidence)
         form: rows.Format = rows.Table(card.labels)
         if as_csv or as_json or out:
             form = stored = rows.Csv(wanted.top, card.labels) if as_csv else rows.JsonLines()
@@ -108,7 +101,7 @@ def classify(
             files, write, earlier, failed = file.names(), file.write, file.done, file.failed
         else:
             write(form.header)
-        show = stack.enter_context(progress("Classifying", file.count() if out else 0))
+        show = stack.enter_context(track("Classifying", file.count() if out else 0))
 
         for batch, answers in _answered(classifier, ref, files, bool(pictures_folder)):
             if pictures_folder:

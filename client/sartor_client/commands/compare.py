@@ -6,8 +6,16 @@ from typing import NamedTuple
 import click
 
 from sartor_client.commands import options
+from sartor_client.commands.reports import summary
 from sartor_client.evaluation import comparison, measuring
-from sartor_core.terminal import OUT_FILE, SHARE, check_outputs, json_flag, print_json, say
+from sartor_core.console.terminal import (
+    OUT_FILE,
+    SHARE,
+    check_outputs,
+    json_flag,
+    print_result,
+    say,
+)
 
 _SIDE = re.compile(
     r"(?:(?P<target>[^/@]+:\d+)(?:/|$|(?=@)))?(?P<name>.*?)(?:@(?P<version>\d{1,18}))?"
@@ -72,14 +80,11 @@ def compare(
         data = data or measuring.default_data(runs[0].model)
     first, second = comparison.paired(*runs)
     result = comparison.compare(first, second)
-    if as_json:
-        print_json(result)
-    else:
-        click.echo(comparison.text(result))
+    print_result(result, summary.of_comparison(result), as_json)
     for note in result["notes"]:
         say(note)
     if report:
-        from sartor_client.evaluation.reports import write_comparison
+        from sartor_client.commands.reports.pages import write_comparison
 
         write_comparison(report, first, second, result)
     if fail_on_regression and result["verdict"] == "worse" and -result["difference"] > margin:

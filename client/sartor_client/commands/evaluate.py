@@ -4,8 +4,15 @@ from pathlib import Path
 import click
 
 from sartor_client.commands import options
-from sartor_client.evaluation import summary
-from sartor_core.terminal import OUT_FILE, SHARE, check_outputs, json_flag, print_json, say
+from sartor_client.commands.reports import summary
+from sartor_core.console.terminal import (
+    OUT_FILE,
+    SHARE,
+    check_outputs,
+    json_flag,
+    print_result,
+    say,
+)
 
 
 @click.command()
@@ -37,16 +44,13 @@ def evaluate(
     with classifier:
         run = classifier.evaluate(data or None, model=name, version=version, batch_size=batch_size)
     result = run.to_dict()
-    if as_json:
-        print_json(result)
-    else:
-        click.echo(summary.text(result))
+    print_result(result, summary.of_evaluation(result), as_json)
     for note in run.notes:
         say(note)
     if predictions:
         summary.write_predictions(predictions, run)
     if report:
-        from sartor_client.evaluation.reports import write_evaluation
+        from sartor_client.commands.reports.pages import write_evaluation
 
         write_evaluation(report, run, result)
     if min_accuracy is not None and run.outcomes.accuracy < min_accuracy:

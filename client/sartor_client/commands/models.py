@@ -1,22 +1,24 @@
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import NamedTuple
 
 import click
 
 from sartor_client.commands import options
-from sartor_client.results import ModelRef, Standing
+from sartor_client.results import Listing, ModelRef, RolloutStatus
 from sartor_client.statistics import Statistics
-from sartor_core.card import Card
-from sartor_core.form import described
-from sartor_core.terminal import json_flag, print_json, say, table
+from sartor_core.console.tables import table
+from sartor_core.console.terminal import json_flag, print_result, say
+from sartor_core.imaging.preprocessing import described
+from sartor_core.model.card import Card
 from sartor_core.text import printable
 
 
 class _Version(NamedTuple):
     ref: ModelRef
     card: Card
-    standing: Standing
+    status: RolloutStatus
     statistics: Statistics
 
 
@@ -31,39 +33,41 @@ def models(connect: options.Connect, as_json: bool) -> None:
     with connect(None) as client:
         listing, counted = client.models(), client.statistics()
     versions = [
-        _Version(*model, listing.standings[model.ref], counted.get(model.ref[:2], Statistics()))
+        _Version(*model, listing.statuses[model.ref], counted.get(model.ref[:2], Statistics()))
         for model in listing.models
     ]
     for warning in counted.warnings:
         say(warning)
-    if as_json:
-        print_json(
-            {
-                "default_model": listing.default,
-                "models": [
-                    ref._asdict() | standing._asdict() | asdict(statistics) | {"card": asdict(card)}
-                    for ref, card, standing, statistics in versions
-                ],
-                "refused": [refusal._asdict() for refusal in listing.refused],
-                "unreadable": [entry._asdict() for entry in listing.unreadable],
-            }
-        )
-        return
-    click.echo(_table([_description(it, listing.default) for it in versions], "<><><<>><<"))
-    if used := [_record(it) for it in versions if it.statistics != Statistics()]:
-        click.echo(f"\nSince the server started:\n{_table(used, '<>>>>>>>><<')}")
+    result = {
+        "default_model": listing.default,
+        "models": [
+            ref._asdict() | status._asdict() | asdict(statistics) | {"card": card.to_dict()}
+            for ref, card, status, statistics in versions
+        ],
+        "refused": [refusal._asdict() for refusal in listing.refused],
+        "unreadable": [entry._asdict() for entry in listing.unreadable],
+    }
+    print_result(result, "\n".join(_lines(listing, versions)), as_json)
+
+
+def _lines(listing: Listing, versions: list[_Version]) -> Iterator[str]:
+    yield _table([_description(version, listing.default) for version in versions], "<><><<>><<")
+    if used := [_record(version) for version in versions if version.statistics != Statistics()]:
+        yield f"\nSince the server started:\n{_table(used, '<>>>>>>>><<')}"
     for name, version, reason in listing.refused:
-        click.echo(printable(f"Refused {name} version {version}: {reason}"))
+        yield printable(f"Refused {name} version {version}: {reason}")
     for name, version, reason in listing.unreadable:
-        click.echo(printable(f"Cannot describe {name} version {version}: {reason}"))
+        yield printable(f"Cannot describe {name} version {version}: {reason}")
 
 
 def _table(rows: list[dict[str, object]], align: str) -> str:
-    return table(list(rows[0]), [list(it.values()) for it in rows], align) if rows else "No model."
+    return (
+        table(list(rows[0]), [list(row.values()) for row in rows], align) if rows else "No model."
+    )
 
 
-def _description(it: _Version, default_name: str) -> dict[str, object]:
-    (name, version, digest), card, (role, traffic), _ = it
+def _description(served: _Version, default_name: str) -> dict[str, object]:
+    (name, version, digest), card, (role, traffic), _ = served
     accuracy = card.metrics.get("test_accuracy")
     return {
         "name": name,
@@ -80,22 +84,22 @@ def _description(it: _Version, default_name: str) -> dict[str, object]:
 
 
 def _record(version: _Version) -> dict[str, object]:
-    it, accuracy, agreement = version.statistics, "", ""
-    if it.live_accuracy_interval:
-        low, high = it.live_accuracy_interval
-        accuracy = f"{it.live_accuracy:.1%} ({low:.1%}–{high:.1%}) of {it.feedback:,}"
-    if it.shadow_images:
-        agreement = f"{it.shadow_agreement:.1%} of {it.shadow_images:,}"
+    seen, accuracy, agreement = version.statistics, "", ""
+    if seen.live_accuracy_interval:
+        low, high = seen.live_accuracy_interval
+        accuracy = f"{seen.live_accuracy:.1%} ({low:.1%}–{high:.1%}) of {seen.feedback:,}"
+    if seen.shadow_images:
+        agreement = f"{seen.shadow_agreement:.1%} of {seen.shadow_images:,}"
     return {
         "name": version.ref.name,
         "version": version.ref.version,
-        "requests": f"{it.requests:,}",
-        "errors": f"{it.errors:,} ({it.errors / it.requests:.1%})" if it.errors else 0,
-        "images": f"{it.images:,}",
-        "bad files": f"{it.failed_images:,}",
-        "p50 ms": "" if it.p50_seconds is None else f"{1000 * it.p50_seconds:,.2f}",
-        "p99 ms": "" if it.p99_seconds is None else f"{1000 * it.p99_seconds:,.2f}",
-        "drift": "" if it.drift is None else f"{it.drift:.1f}",
+        "requests": f"{seen.requests:,}",
+        "errors": f"{seen.errors:,} ({seen.errors / seen.requests:.1%})" if seen.errors else 0,
+        "images": f"{seen.images:,}",
+        "bad files": f"{seen.failed_images:,}",
+        "p50 ms": "" if seen.p50_seconds is None else f"{1000 * seen.p50_seconds:,.2f}",
+        "p99 ms": "" if seen.p99_seconds is None else f"{1000 * seen.p99_seconds:,.2f}",
+        "drift": "" if seen.drift is None else f"{seen.drift:.1f}",
         "shadow agrees": agreement,
         "live accuracy": accuracy,
     }

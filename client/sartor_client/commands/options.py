@@ -9,14 +9,13 @@ import click
 
 from sartor_client import local
 from sartor_client.classifier import Classifier
-from sartor_client.client import Client
+from sartor_client.client import TARGET, Client
 from sartor_client.inputs import BATCH_SIZE
 from sartor_client.transport.connection import Tls
-from sartor_client.transport.remote import TARGET
 from sartor_core.allocator import keep_freed_memory
+from sartor_core.console.terminal import DATA_HELP, IN_FILE
 from sartor_core.limits import MAX_IMAGES_PER_REQUEST
-from sartor_core.terminal import DATA_HELP, IN_FILE
-from sartor_core.token import read_token
+from sartor_core.protocol.token import read_token
 
 Connect = Callable[[str | None], Client]  # to the given target, or else to --target
 

@@ -1,6 +1,5 @@
 """Is B better than A? Both answer the same images, so only the images that flip are evidence."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,8 @@ import numpy as np
 from sartor_client.evaluation.result import Evaluation
 from sartor_core.datasets.matching import folded
 from sartor_core.errors import BadInput
-from sartor_core.metrics import mcnemar, paired_interval
-from sartor_core.terminal import table
-from sartor_core.text import counted, printable, quoted, short_names
-
-_SIGNIFICANCE = 0.05
-_ROWS_ON_SCREEN = 10
-_FLIPS_ON_SCREEN = 3
+from sartor_core.statistics.metrics import Difference
+from sartor_core.text import quoted
 
 
 def paired(a: Evaluation, b: Evaluation) -> tuple[Evaluation, Evaluation]:
@@ -27,9 +21,7 @@ def paired(a: Evaluation, b: Evaluation) -> tuple[Evaluation, Evaluation]:
 def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
     """They must have been `paired`."""
     right_a, right_b, truth = a.outcomes.right, b.outcomes.right, a.outcomes.truth
-    gained, lost = int(np.sum(right_b & ~right_a)), int(np.sum(right_a & ~right_b))
-    chance, labels = mcnemar(gained, lost), a.model.card.labels
-    verdict = "better" if gained > lost else "worse"
+    difference, labels = Difference.between(right_a, right_b), a.model.card.labels
     support, hits_a, hits_b = (
         np.bincount(truth, weights, len(labels)).tolist() for weights in (None, right_a, right_b)
     )
@@ -37,13 +29,11 @@ def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
         "a": _side(a),
         "b": _side(b),
         "data": a.examples.source,
-        "total": len(truth),
-        "gained": gained,
-        "lost": lost,
-        "difference": (gained - lost) / len(truth),
-        "interval": paired_interval(gained, lost, len(truth)),
-        "p_value": chance,
-        "verdict": verdict if chance < _SIGNIFICANCE else "no different",
+        **difference._asdict(),
+        "difference": difference.change,
+        "interval": difference.interval,
+        "p_value": difference.p_value,
+        "verdict": difference.verdict,
         "classes": [
             {"label": label, "a": of_a / total, "b": of_b / total, "change": (of_b - of_a) / total}
             | {"support": total}
@@ -76,17 +66,15 @@ def _narrowed(side: Evaluation, other: Evaluation) -> Evaluation:
         return side
     if not kept.any():
         raise BadInput("no image was held out from both models; compare them on other data")
-    return replace(
-        side, examples=ours[kept], outcomes=side.outcomes[kept], unfamiliar=side.unfamiliar[kept]
-    )
+    return side[kept]
 
 
 def _check_same_images(a: Evaluation, b: Evaluation) -> None:
     numbers: dict[str, int] = {}  # one numbering for both, as their classes may differ in order
     truths = [
-        np.array([numbers.setdefault(folded(it), len(numbers)) for it in side.model.card.labels])[
-            side.outcomes.truth
-        ]
+        np.array(
+            [numbers.setdefault(folded(label), len(numbers)) for label in side.model.card.labels]
+        )[side.outcomes.truth]
         for side in (a, b)
     ]
     if not np.array_equal(truths[0], truths[1]):
@@ -101,33 +89,3 @@ def _side(evaluation: Evaluation) -> dict[str, Any]:
     name, version, digest = evaluation.model.ref
     accuracy = evaluation.outcomes.accuracy
     return {"model": name, "version": version, "digest": digest, "accuracy": accuracy}
-
-
-def text(result: dict[str, Any]) -> str:
-    low, high = (100 * end for end in result["interval"])
-    relation = "from" if result["verdict"] == "no different" else "than"
-    changed = sorted(result["classes"], key=lambda entry: -abs(entry["change"]))[:_ROWS_ON_SCREEN]
-    names = short_names([entry["label"] for entry in result["classes"]], 30)
-    rows = [
-        [
-            names[it["label"]],
-            f"{it['a']:.1%}",
-            f"{it['b']:.1%}",
-            f"{100 * it['change']:+.1f}",
-        ]
-        for it in changed
-    ]
-    losses = [flip for flip in result["flipped"] if not flip["gained"]][:_FLIPS_ON_SCREEN]
-    lines = [
-        *(
-            "{}: {model} version {version}, {accuracy:.2%}".format(side.upper(), **result[side])
-            for side in "ab"
-        ),
-        f"B is {result['verdict']} {relation} A: {100 * result['difference']:+.2f} points, "
-        f"95% interval {low:+.2f} to {high:+.2f}, McNemar p = {result['p_value']:.2g}",
-        f"Of {counted(result['total'], 'image')}, B gained {result['gained']:,} "
-        f"and lost {result['lost']:,}.",
-        *(f"  lost image {flip['image']}: {flip['true']} became {flip['b']}" for flip in losses),
-        "",
-    ]
-    return "\n".join([*map(printable, lines), table(["class", "A", "B", "change"], rows, "<>>>")])

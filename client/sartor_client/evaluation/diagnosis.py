@@ -1,20 +1,18 @@
 """Explains an accuracy far below the card's, by undoing the usual slips and asking again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from sartor_client.classifier import Classifier
-from sartor_client.results import ModelInfo
+from sartor_client.results import Predictions
 from sartor_core.arrays import Pixels, evenly_spaced
-from sartor_core.card import Card
 from sartor_core.datasets import Examples
-from sartor_core.form import is_photo
-from sartor_core.metrics import Outcomes, wilson_interval
+from sartor_core.model.card import Card
+from sartor_core.statistics.metrics import Outcomes, wilson_interval
 from sartor_core.text import shortened
 
 _FAR_BELOW = 0.1
-_SAMPLE, _SAMPLE_OF_PHOTOS = 1000, 30
+_LEAST, _MOST = 30, 1000  # images on which to try a repair; between these, a second's worth
 _REPAIRS: dict[str, Callable[[Pixels], Pixels]] = {
     "as if in BGR order": lambda images: images[..., ::-1] if images.ndim == 4 else images,
     "inverted": lambda images: 255 - images,
@@ -27,25 +25,28 @@ _REPAIRS: dict[str, Callable[[Pixels], Pixels]] = {
 
 
 def diagnose(
-    client: Classifier, model: ModelInfo, examples: Examples, outcomes: Outcomes
+    ask: Callable[[Pixels], Iterable[Predictions]],
+    card: Card,
+    examples: Examples,
+    outcomes: Outcomes,
+    rate: float,  # images a second
 ) -> list[str]:
-    expected = model.card.metrics.get("test_accuracy", 0)
+    expected = card.metrics.get("test_accuracy", 0)
     low, high = wilson_interval(outcomes.correct, len(outcomes))
     finding = f"The accuracy is far below the card's {expected:.1%}."
-    wanted = _SAMPLE_OF_PHOTOS if is_photo(model.card.shape) else _SAMPLE
-    sample = evenly_spaced(examples, wanted)
-    if high <= expected - _FAR_BELOW and sample.pixels.max() <= 1 < model.card.form.white:
+    sample = evenly_spaced(examples, int(np.clip(rate, _LEAST, _MOST)))
+    if high <= expected - _FAR_BELOW and sample.pixels.max() <= 1 < card.preprocessing.white:
         return [f"{finding} The pixels are scaled to 0/1, and the model expects 0–255."]
-    reordered = _reordered(model.card, outcomes)
+    reordered = _reordered(card, outcomes)
     if high > expected - _FAR_BELOW:
         flattered = low > expected + _FAR_BELOW
-        return [reordered] if reordered else _flattery(model.card, examples) if flattered else []
+        return [reordered] if reordered else _flattery(card, examples) if flattered else []
 
     halfway = (outcomes.accuracy + expected) / 2
     pixels, accuracies = sample.pixels, {}
     for slip, repair in _REPAIRS.items():
         if (images := repair(pixels)).shape == pixels.shape:
-            answers = client.classify_batch(images, model=model.ref.name, digest=model.ref.digest)
+            answers = Predictions.join([*ask(images)])
             accuracies[slip] = float(np.mean(answers.label_ids == sample.labels))
     if accuracies[slip := max(accuracies, key=accuracies.__getitem__)] > halfway:
         return [f"{finding} The images look {slip}: undoing that gives {accuracies[slip]:.1%}."]

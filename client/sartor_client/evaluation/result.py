@@ -1,7 +1,7 @@
 """How well a model did on labelled images."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from sartor_client import tables
 from sartor_client.results import ModelInfo
 from sartor_core.arrays import Flags
 from sartor_core.datasets import Examples
-from sartor_core.metrics import Outcomes, wilson_interval
+from sartor_core.statistics.metrics import Outcomes, wilson_interval
 from sartor_core.text import printable
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class Evaluation:
     examples: Examples
     outcomes: Outcomes
     seconds: float
-    unfamiliar: Flags
+    flags: dict[str, Flags]
     latencies: list[float]  # of each batch
     resent: int
     notes: list[str]  # on how the images were chosen, and what may be wrong with them
@@ -38,6 +38,12 @@ class Evaluation:
     @property
     def accuracy(self) -> float:
         return self.outcomes.accuracy
+
+    def __getitem__(self, chosen: Flags) -> Self:
+        flags = {name: flag[chosen] for name, flag in self.flags.items()}
+        return replace(
+            self, examples=self.examples[chosen], outcomes=self.outcomes[chosen], flags=flags
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, as `sartor evaluate --json` prints them."""
@@ -56,8 +62,8 @@ class Evaluation:
             "top_k_accuracy": {str(k): outcomes.top_k_accuracy(k) for k in (1, 2, 3, 5)},
             "log_loss": outcomes.log_loss(),
             "calibration_error": outcomes.calibration_error(),
-            "thresholds": [it._asdict() for it in outcomes.thresholds()],
-            "unfamiliar": int(self.unfamiliar.sum()),
+            "thresholds": [threshold._asdict() for threshold in outcomes.thresholds()],
+            **{name: int(flag.sum()) for name, flag in self.flags.items()},
             "classes": [
                 {"label": label}
                 | {name: values[at].item() for name, values in scores._asdict().items()}
@@ -72,7 +78,9 @@ class Evaluation:
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each image. A file that was skipped has a row too, with its error."""
-        frame = tables.data_frame(self.columns(), {"correct": "boolean", "unfamiliar": "boolean"})
+        frame = tables.data_frame(
+            self.columns(), dict.fromkeys(["correct", *self.flags], "boolean")
+        )
         skipped = self.examples.unreadable
         frame = frame.reindex(range(len(frame) + len(skipped)))
         frame["error"] = [None] * self.total + list(skipped.values())
@@ -89,7 +97,7 @@ class Evaluation:
             "predicted": labels[outcomes.predicted],
             "confidence": outcomes.confidence,
             "correct": outcomes.right,
-            "unfamiliar": self.unfamiliar,
+            **self.flags,
         }
 
     def _summary(self) -> str:
@@ -110,4 +118,4 @@ class Evaluation:
         order = np.lexsort((scores.recall, scores.support == 0))[: tables.ROWS_SHOWN]
         columns = {"class": np.array(self.model.card.labels, object)} | scores._asdict()
         caption = " ".join([f"{self._summary()}.", *self.notes[: tables.ROWS_SHOWN]])
-        return tables.html(caption, {name: it[order] for name, it in columns.items()})
+        return tables.html(caption, {name: values[order] for name, values in columns.items()})

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from sartor_client.transport.resolving import Resolver
 from sartor_client.transport.retries import RetryBudget
 from sartor_core.errors import BadInput, DeadlineExceeded, SartorError, Unavailable
 from sartor_core.limits import MAX_MESSAGE_BYTES, MIB
-from sartor_core.statuses import error_for, number_of
+from sartor_core.protocol.statuses import error_for, number_of
 
 SERVICE = "/sartor.v1.ClassifierService"
 _SHUN = 3.0  # seconds for which an address that failed is tried last
@@ -50,7 +51,9 @@ class Tls:
         if bool(self.cert) != bool(self.key):
             raise BadInput("a client certificate and its key go together; give both")
         try:
-            pems = [Path(it).read_bytes() if it else None for it in (self.ca, self.key, self.cert)]
+            pems = [
+                Path(file).read_bytes() if file else None for file in (self.ca, self.key, self.cert)
+            ]
         except OSError as error:
             raise BadInput(f"cannot read {error.filename}: {error.strerror}") from error
         return grpc.ssl_channel_credentials(*pems)
@@ -62,8 +65,9 @@ class Link:
     def __init__(self, address: str, channel: grpc.Channel) -> None:
         self.address, self.channel = address, channel
         self.failed_at = -_SHUN
-        self.classify: grpc.UnaryUnaryMultiCallable[bytes, bytes]
-        self.classify = channel.unary_unary(f"{SERVICE}/Classify")
+        self.method: Callable[[str], grpc.UnaryUnaryMultiCallable[bytes, bytes]] = cache(
+            lambda name: channel.unary_unary(name if "/" in name else f"{SERVICE}/{name}")
+        )
 
 
 class Connection:
@@ -97,9 +101,8 @@ class Connection:
         retries = RetryBudget(deadline)
         while True:
             link = self.next_link(deadline)
-            send = link.classify if method == "Classify" else link.channel.unary_unary(method)
             try:
-                response = send(request, deadline - time.monotonic(), self.metadata)
+                response = link.method(method)(request, deadline - time.monotonic(), self.metadata)
             except grpc.RpcError as failure:
                 time.sleep(
                     retries.pause_after(self.translate_error(link, failure), self.has_answered)
@@ -112,9 +115,10 @@ class Connection:
         """The answer of each address, or None where it gave none. At least one has."""
         every = self.links(time.monotonic() + timeout)
         links = {link.address.partition(":")[2]: link for link in every}  # without "ipv4:"
-        senders: dict[str, grpc.UnaryUnaryMultiCallable[bytes, bytes]]
-        senders = {at: link.channel.unary_unary(method) for at, link in links.items()}
-        calls = {at: send.future(request, timeout, self.metadata) for at, send in senders.items()}
+        calls = {
+            address: link.method(method).future(request, timeout, self.metadata)
+            for address, link in links.items()
+        }
         answers = {at: None if call.exception() else call.result() for at, call in calls.items()}
         if any(answer is not None for answer in answers.values()):
             return answers
@@ -163,7 +167,7 @@ class Connection:
 
     def let_finish(self, call: grpc.RpcContext) -> None:
         """`close` waits a moment for it."""
-        self._finishing = [*(it for it in self._finishing if it.is_active()), call]
+        self._finishing = [*(call for call in self._finishing if call.is_active()), call]
 
     def close(self) -> None:
         with self._lock:
@@ -179,7 +183,9 @@ class Connection:
 
     def _relink(self) -> None:
         known = self._resolver.addresses
-        addresses = [(host, it) for host in self._resolver.hosts for it in known.get(host, [])]
+        addresses = [
+            (host, address) for host in self._resolver.hosts for address in known.get(host, [])
+        ]
         copies = -(-self._streams // len(addresses))
         wanted = [(*address, copy) for copy in range(copies) for address in addresses]
         with self._lock:

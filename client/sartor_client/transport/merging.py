@@ -1,11 +1,16 @@
-"""Lets concurrent single-image calls share a message. This adds no delay."""
+"""Lets concurrent single-image calls share a message. This adds no delay.
+
+Each caller has a future and a deadline of its own, and is answered as soon as its message is.
+"""
 
 import asyncio
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Iterable
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,71 +18,37 @@ from sartor_client import inputs
 from sartor_client.results import Prediction, Predictions
 from sartor_client.transport import lifetime, messages
 from sartor_client.transport.connection import Connection
-from sartor_client.transport.messages import CallOptions, Request
-from sartor_core.errors import SartorError
-
-Outcome = Prediction | Exception
-Signal = TypeVar("Signal")  # the event on which a group's callers wait
+from sartor_client.transport.costs import Costs
+from sartor_client.transport.messages import CallOptions
 
 _SENDERS = 16
+_MOST_IMAGES, _MOST_SECONDS = 64, 0.05  # of the model's work, in one message
 
 
-class Kind(NamedTuple):
-    """Calls of one kind can share a message, and fail or time out for the same reasons."""
+class _Kind(NamedTuple):
+    """Calls of one kind can share a message."""
 
-    call_options: CallOptions
-    shape: tuple[int, ...] | None
-
-
-def prepare(image: Any, call_options: CallOptions) -> tuple[Kind, Any]:
-    """Check an array now, so that its fault is its caller's alone, and copy it."""
-    if inputs.shape_of(image) is None:
-        return Kind(call_options, None), image
-    pixels = inputs.as_image(image).copy()
-    return Kind(call_options, pixels.shape), pixels
+    options: CallOptions
+    shape: tuple[int, ...] | None  # None for files
 
 
-def send(connection: Connection, request: Request, timeout: float) -> Predictions:
-    reply, seconds = _call(connection, request, timeout)
-    return messages.decode([reply], request, seconds)
+class _Caller(NamedTuple):
+    image: Any
+    deadline: float
+    answer: Future[Prediction] | asyncio.Future[Prediction]  # done, if the caller has left
 
 
-def send_together(connection: Connection, kind: Kind, images: list[Any]) -> list[Outcome]:
-    outcomes: list[Outcome] = []
-    for batch in inputs.batches(np.array(images) if kind.shape else images):
-        request = messages.encode_singles(batch, kind.call_options)
-        reply, seconds = _call(connection, request, kind.call_options.timeout)
-        found: dict[int, Outcome] = {}
-        for positions, answers in messages.decode_merged(reply, request, seconds):
-            if isinstance(answers, SartorError):
-                found |= dict.fromkeys(positions, answers)
-                continue
-            for at, position in enumerate(positions):
-                found[position] = answers.errors.get(at) or Prediction(answers, at)
-        found |= request.unreadable
-        outcomes += map(found.__getitem__, range(len(found)))
-    return outcomes
-
-
-def _call(connection: Connection, request: Request, timeout: float) -> tuple[bytes, float]:
-    started, [payload] = time.monotonic(), request.payloads
-    return connection.call("Classify", payload, timeout), time.monotonic() - started
-
-
-class Group(Generic[Signal]):
-    """Calls that will share a message."""
-
-    def __init__(self, kind: Kind, signal: Signal) -> None:
-        self.kind, self.signal = kind, signal
-        self.images: list[Any] = []
-        self.outcomes: list[Outcome] = []  # once they have come
+def send(
+    connection: Connection, batch: inputs.Batch, options: CallOptions, timeout: float
+) -> Predictions:
+    request, started = messages.encode(batch, options), time.monotonic()
+    reply = connection.call("Classify", request.payloads[0], timeout)
+    return messages.decode([reply], request, time.monotonic() - started)
 
 
 class Merger:
-    """A call joins the group of its kind that has not left yet, or else starts one."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, costs: Costs) -> None:
+        self._connection, self._costs = connection, costs
         self._start_afresh()
         lifetime.after_fork(self._start_afresh)
 
@@ -85,65 +56,89 @@ class Merger:
         """Also in a forked child, which has none of the parent's threads."""
         self._alone = threading.Lock()
         self._lock = threading.Lock()
-        self._waiting: dict[Kind, Group[Any]] = {}
+        self._waiting: dict[_Kind, list[_Caller]] = {}
         self._senders = ThreadPoolExecutor(_SENDERS, "sartor")
 
-    def classify(self, kind: Kind, image: Any) -> Prediction:
+    def classify(self, image: Any, options: CallOptions) -> Prediction:
         """For threads. A lone caller sends for itself, which saves two changes of thread."""
         if self._alone.acquire(blocking=False):
             try:
-                return _raised(send_together(self._connection, kind, [image])[0])
+                return send(self._connection, inputs.single(image), options, options.timeout)[0]
             finally:
                 self._alone.release()
-        group, position = self._join(kind, image, self._group_for_threads)
-        group.signal.wait(kind.call_options.timeout)
-        return self._outcome(group, position)
-
-    async def classify_async(self, kind: Kind, image: Any) -> Prediction:
-        """Calls made in the same turn of the event loop share a message."""
-        group, position = self._join(kind, image, self._group_for_tasks)
-        await group.signal.wait()
-        return self._outcome(group, position)
-
-    def _join(
-        self, kind: Kind, image: Any, start: Callable[[Kind], Group[Signal]]
-    ) -> tuple[Group[Signal], int]:
-        with self._lock:
-            if not (group := self._waiting.get(kind)):
-                group = self._waiting[kind] = start(kind)
-            group.images.append(image)
-            return group, len(group.images) - 1
-
-    def _group_for_threads(self, kind: Kind) -> Group[threading.Event]:
-        group = Group(kind, threading.Event())
-        self._senders.submit(self._send, group).add_done_callback(lambda _: group.signal.set())
-        return group
-
-    def _group_for_tasks(self, kind: Kind) -> Group[asyncio.Event]:
-        group, loop = Group(kind, asyncio.Event()), asyncio.get_running_loop()
-
-        def leave() -> None:
-            timer = loop.call_later(kind.call_options.timeout, group.signal.set)
-            sending = loop.run_in_executor(self._senders, self._send, group)
-            sending.add_done_callback(lambda _: timer.cancel())
-            sending.add_done_callback(lambda _: group.signal.set())
-
-        loop.call_soon(leave)
-        return group
-
-    def _send(self, group: Group[Any]) -> None:
-        with self._lock:
-            del self._waiting[group.kind]
+        if kind := self._join(image, options, answer := Future[Prediction]()):
+            self._senders.submit(self._dispatch, kind)
         try:
-            group.outcomes = send_together(self._connection, group.kind, group.images)
+            return answer.result(options.timeout)
+        except TimeoutError:
+            raise self._connection.timed_out() from None
+        finally:
+            answer.cancel()
+
+    async def classify_async(self, image: Any, options: CallOptions) -> Prediction:
+        """Calls that are made in the same turn of the event loop can share a message."""
+        loop = asyncio.get_running_loop()
+        answer: asyncio.Future[Prediction] = loop.create_future()
+        if kind := self._join(image, options, answer):
+            loop.call_soon(self._senders.submit, self._dispatch, kind)
+        timer = loop.call_later(options.timeout, self._expire, answer)
+        try:
+            return await answer
+        finally:
+            timer.cancel()
+
+    def _expire(self, answer: asyncio.Future[Prediction]) -> None:
+        if not answer.done():
+            answer.set_exception(self._connection.timed_out())
+
+    def _join(self, image: Any, options: CallOptions, answer: Any) -> _Kind | None:
+        """Returns the call's kind if it is the first of those that are waiting."""
+        if (shape := inputs.shape_of(image)) is not None:
+            image = inputs.as_image(image).copy()  # now, so that its fault is its caller's alone
+        kind = _Kind(options, shape)
+        with self._lock:
+            callers = self._waiting.setdefault(kind, [])
+            callers.append(_Caller(image, time.monotonic() + options.timeout, answer))
+            return kind if len(callers) == 1 else None
+
+    def _dispatch(self, kind: _Kind) -> None:
+        with self._lock:
+            callers = self._waiting.pop(kind)
+        size = _MOST_IMAGES
+        if len(callers) > 1:
+            with suppress(Exception):  # sending will meet the same fault, and report it
+                size = self._costs.batch_size(kind.options, size, _MOST_SECONDS)
+        for start in range(size, len(callers), size):
+            self._senders.submit(self._send, kind, callers[start : start + size])
+        self._send(kind, callers[:size])
+
+    def _send(self, kind: _Kind, callers: list[_Caller]) -> None:
+        if not (callers := [caller for caller in callers if not caller.answer.done()]):
+            return
+        images, deadline = [caller.image for caller in callers], callers[-1].deadline
+        try:
+            for batch in inputs.batches(np.array(images) if kind.shape else images):
+                answers = send(self._connection, batch, kind.options, deadline - time.monotonic())
+                errors, count = answers.errors, len(answers)
+                _settle(callers, [errors.get(at) or Prediction(answers, at) for at in range(count)])
+                callers = callers[count:]
         except Exception as error:
-            group.outcomes = [error] * len(group.images)
-
-    def _outcome(self, group: Group[Any], position: int) -> Prediction:
-        return _raised(group.outcomes[position] if group.outcomes else self._connection.timed_out())
+            _settle(callers, repeat(error))
 
 
-def _raised(outcome: Outcome) -> Prediction:
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
+def _settle(callers: list[_Caller], outcomes: Iterable[Prediction | Exception]) -> None:
+    def settle() -> None:
+        for (_, _, answer), outcome in zip(callers, outcomes, strict=False):
+            try:
+                if isinstance(outcome, Exception):
+                    answer.set_exception(outcome)
+                else:
+                    answer.set_result(outcome)
+            except (InvalidStateError, asyncio.InvalidStateError):
+                pass  # that caller has left
+
+    if isinstance(first := callers[0].answer, asyncio.Future):
+        with suppress(RuntimeError):  # its loop has closed
+            first.get_loop().call_soon_threadsafe(settle)
+    else:
+        settle()

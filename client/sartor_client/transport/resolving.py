@@ -56,7 +56,9 @@ class Resolver:
 
 
 def _hosts(target: str) -> list[str]:
-    hosts = [it.strip() for it in target.removeprefix("dns:///").removeprefix("ipv4:").split(",")]
+    hosts = [
+        host.strip() for host in target.removeprefix("dns:///").removeprefix("ipv4:").split(",")
+    ]
     for host in hosts:
         name, _, port = host.rpartition(":")
         if not name or "/" in name or not port.isdecimal() or not 0 < int(port) < 65536:

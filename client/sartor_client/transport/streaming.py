@@ -59,11 +59,14 @@ class Pipeline:
     """Use once. `timeout` applies to each answer and `deadline` to all of them."""
 
     def __init__(
-        self, connection: Connection, timeout: float, deadline: float = float("inf")
+        self,
+        connection: Connection,
+        requests: Iterable[Request],
+        timeout: float,
+        deadline: float = float("inf"),
     ) -> None:
-        self._connection = connection
+        self._connection, self._requests = connection, requests
         self._timeout, self._deadline = timeout, deadline
-        self._lanes = min(len(connection.links(self._next_deadline())), _MAX_LANES)
         self._lock = threading.RLock()  # guards all that follows
         # Each kind of thread has its own condition, since waking the others costs time.
         self._for_caller, self._for_feeder, self._for_lanes = (
@@ -75,9 +78,10 @@ class Pipeline:
         self._input_ended = self._closed = False
         self._input_error: BaseException | None = None
 
-    def run(self, requests: Iterable[Request]) -> Generator[Predictions, None, None]:
+    def run(self) -> Generator[Predictions, None, None]:
+        self._lanes = min(len(self._connection.links(self._next_deadline())), _MAX_LANES)
         self._connection.on_close.add(self.close)
-        threading.Thread(target=self._feed, args=(requests,), daemon=True).start()
+        threading.Thread(target=self._feed, daemon=True).start()
         for _ in range(self._lanes):
             threading.Thread(target=self._lane, daemon=True).start()
         try:
@@ -119,12 +123,12 @@ class Pipeline:
             self._for_feeder.notify()
             return self._in_order.popleft().outcome if self._in_order else self._input_error
 
-    def _feed(self, requests: Iterable[Request]) -> None:
+    def _feed(self) -> None:
         def has_room() -> bool:
             return len(self._in_order) < window or self._closed
 
         try:
-            for number, request in enumerate(requests):
+            for number, request in enumerate(self._requests):
                 job = _Job(number, request, RetryBudget(self._deadline))
                 is_small_pixels = len(request.shape) > 1 and request.size < MESSAGE_BYTES / 2
                 window = max(self._lanes * _DEPTH, _SMALL_ONES_AHEAD if is_small_pixels else 0)
@@ -190,10 +194,11 @@ class Pipeline:
 
     def _deliver(self, stream: _Stream, replies: list[bytes]) -> None:
         parcel = stream.unanswered[0]
-        outcomes = _outcomes(parcel.request, replies, time.monotonic() - parcel.sent_at)
+        answers = messages.decode(replies, parcel.request, time.monotonic() - parcel.sent_at)
+        shares = answers.split([job.request.shape[0] for job in parcel.jobs])
         with self._lock:
-            for at, job in enumerate(stream.unanswered.popleft().jobs):
-                job.outcome = outcomes[at]
+            for job, share in zip(stream.unanswered.popleft().jobs, shares, strict=True):
+                job.outcome = share
             self._for_caller.notify()
             if self._unsent:
                 self._for_lanes.notify_all()
@@ -241,23 +246,9 @@ class Pipeline:
                 self._for_caller.notify()
         time.sleep(pause)
         with self._lock:
-            self._connection.resent += sum(len(it.jobs) for it in stream.unanswered if it.sent_at)
+            self._connection.resent += sum(
+                len(parcel.jobs) for parcel in stream.unanswered if parcel.sent_at
+            )
             for job in jobs:
                 heapq.heappush(self._unsent, job)
             self._for_lanes.notify_all()
-
-
-def _outcomes(
-    request: Request, replies: list[bytes], seconds: float
-) -> dict[int, Predictions | SartorError]:
-    """For each of a parcel's jobs, by position."""
-    if not request.parts:
-        return {0: messages.decode(replies, request, seconds)}
-    outcomes: dict[int, Predictions | SartorError] = {}
-    for positions, answers in messages.decode_merged(replies[0], request, seconds):
-        if isinstance(answers, SartorError):
-            outcomes |= dict.fromkeys(positions, answers)
-        else:
-            counts = (request.parts[at] for at in positions)
-            outcomes.update(zip(positions, answers.split(counts), strict=True))
-    return outcomes

@@ -11,7 +11,7 @@ from sartor_core.datasets.examples import Examples, Split
 from sartor_core.datasets.given import Arrays, Data, Given, as_data
 from sartor_core.datasets.layout import Part
 from sartor_core.errors import BadInput
-from sartor_core.form import ImageForm
+from sartor_core.imaging.preprocessing import Preprocessing
 from sartor_core.imaging.resize import greyed
 
 __all__ = [
@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 BUILT_IN = {"fashion-mnist": fashion_mnist.load, "glyphs": glyphs.load}
-PHOTO_FORM = ImageForm(28, 28)
+FOR_PHOTOS = Preprocessing(28, 28)
 
 # The names of EMNIST's own files, which store each image with its rows and columns swapped.
 _EMNIST = re.compile(r"emnist[-_](byclass|bymerge|balanced|letters|digits|mnist)[-_](train|test)")
@@ -38,8 +38,8 @@ _EMNIST = re.compile(r"emnist[-_](byclass|bymerge|balanced|letters|digits|mnist)
 def load(
     data: Data,
     split: Split,
-    form: ImageForm | None = None,
-    photo_form: ImageForm = PHOTO_FORM,
+    preprocessing: Preprocessing | None = None,
+    for_photos: Preprocessing = FOR_PHOTOS,
     colour: bool | None = None,
     may_skip_many: bool = False,
 ) -> Examples:
@@ -49,12 +49,12 @@ def load(
     keep their own form: in colour if they have colours, unless `colour` says otherwise.
     """
     if isinstance(data, Arrays):
-        return replace(_coloured(data.read(split), form, colour), undivided=not data.test)
+        return replace(_coloured(data.read(split), preprocessing, colour), undivided=not data.test)
     if data in BUILT_IN:
         return BUILT_IN[data](split)
     with _reading(data) as path:
         found = layout.find(path)
-        examples = _read(found.part(split), form, photo_form, colour)
+        examples = _read(found.part(split), preprocessing, for_photos, colour)
     if examples.unreadable and not may_skip_many:
         from sartor_core.datasets import folder
 
@@ -106,20 +106,22 @@ def _files(part: Part) -> list[Path]:
 
 
 def _read(
-    part: Part, form: ImageForm | None, photo_form: ImageForm, colour: bool | None
+    part: Part, preprocessing: Preprocessing | None, for_photos: Preprocessing, colour: bool | None
 ) -> Examples:
     if isinstance(part, Path) and part.is_dir():
         from sartor_core.datasets import folder  # the only form that needs the imaging libraries
 
-        return folder.read(part, form, photo_form, colour)
+        return folder.read(part, preprocessing, for_photos, colour)
     examples = table.read(part) if isinstance(part, Path) else part.read()
     is_emnist = bool(_EMNIST.match(Path(examples.source).name.lower()))
-    return replace(_coloured(examples, form, colour), transposed=is_emnist)
+    return replace(_coloured(examples, preprocessing, colour), transposed=is_emnist)
 
 
-def _coloured(examples: Examples, form: ImageForm | None, colour: bool | None) -> Examples:
+def _coloured(
+    examples: Examples, preprocessing: Preprocessing | None, colour: bool | None
+) -> Examples:
     """In colour or in grey, as the form or the user says, or else as the images look."""
-    wants_colour = form.channels > 1 if form else colour
+    wants_colour = preprocessing.channels > 1 if preprocessing else colour
     if examples.images.shape[3:] and not wants_colour:
         from sartor_core.imaging.describe import has_colours
 

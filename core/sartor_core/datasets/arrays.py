@@ -94,7 +94,7 @@ def _paired(arrays: Iterable[tuple[str, Array]]) -> Pairs:
     found: dict[tuple[str, ...], dict[str, Array]] = {}
     for name, array in sorted(arrays, key=lambda entry: _surest_word(entry[0])[0]):
         if word := _surest_word(name)[1]:
-            others = tuple(it for it in _WORD.findall(name.lower()) if it != word)
+            others = tuple(other for other in _WORD.findall(name.lower()) if other != word)
             found.setdefault(others, {}).setdefault(_ROLES[word], array)
     return {others: Pair(**halves) for others, halves in found.items()}
 

@@ -1,4 +1,4 @@
-"""Fetches one file, with a progress bar and a timeout."""
+"""Fetches one file, with progress and a timeout."""
 
 from http.client import HTTPException
 from pathlib import Path
@@ -6,7 +6,7 @@ from urllib.request import urlopen
 
 from sartor_core.errors import BadInput
 from sartor_core.limits import MIB
-from sartor_core.terminal import progress, say
+from sartor_core.progress import remark, track
 
 TIMEOUT = 15.0  # seconds of silence
 _MAX_BYTES = 64 * MIB
@@ -14,12 +14,12 @@ _MAX_BYTES = 64 * MIB
 
 def download(url: str, path: Path) -> None:
     """The caller verifies the content, which also catches a download that was cut short."""
-    say(f"Downloading {url}")
+    remark(f"Downloading {url}")
     with path.open("wb") as file:
         try:
             with (
                 urlopen(url, timeout=TIMEOUT) as response,
-                progress("Bytes downloaded", response.length) as show,
+                track("Bytes downloaded", response.length) as show,
             ):
                 while file.tell() < _MAX_BYTES and (block := response.read(MIB // 16)):
                     file.write(block)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sartor_core.arrays import Floats, Images, Integers, LazyImages, Pixels
 from sartor_core.errors import BadInput
-from sartor_core.form import ImageForm
+from sartor_core.imaging.preprocessing import Preprocessing
 from sartor_core.text import dimensions
 
 Split = Literal["train", "test"]
@@ -31,7 +31,7 @@ class Examples:
     transposed: bool = False  # the source stores its images with rows and columns swapped
     notes: list[str] = field(default_factory=list)  # what the user should know about the reading
     # Set only where the images were converted from files.
-    form: ImageForm | None = None
+    preprocessing: Preprocessing | None = None
     from_photos: bool = False  # and those were not ready-made model input
     files: NDArray[np.object_] | None = None
     file_keys: Integers | None = None
@@ -49,8 +49,8 @@ class Examples:
 
     def __getitem__(self, chosen: slice | NDArray[Any]) -> Self:
         kinds = np.ndarray, LazyImages
-        arrays = {name: it for name, it in vars(self).items() if isinstance(it, kinds)}
-        return replace(self, **{name: it[chosen] for name, it in arrays.items()})  # type: ignore[arg-type]
+        arrays = {name: array for name, array in vars(self).items() if isinstance(array, kinds)}
+        return replace(self, **{name: array[chosen] for name, array in arrays.items()})  # type: ignore[arg-type]
 
     def keys(self) -> Integers:
         """A number for each image that depends on its content alone."""

@@ -3,7 +3,6 @@
 import hashlib
 import zlib
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,22 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from sartor_core.arrays import Images, Integers, LazyImages, Pixels, evenly_spaced
-from sartor_core.cache import remembered
 from sartor_core.cpus import in_parallel
+from sartor_core.datasets.cache import cached_map
 from sartor_core.datasets.examples import Examples
 from sartor_core.datasets.layout import FORMS
 from sartor_core.errors import BadInput, BlankImage
-from sartor_core.files import files_under, read_at_most, subfolders
-from sartor_core.form import LARGEST_SMALL_SIDE, ImageForm, is_photo
-from sartor_core.imaging.convert import WORKING_SIDE, convert, stay_unchanged, to_pixels
+from sartor_core.files import files_under, may_be_image, read_at_most, subfolders
+from sartor_core.imaging.convert import WORKING_SIDE, convert, to_pixels
 from sartor_core.imaging.decode import Picture, read_picture, read_small
 from sartor_core.imaging.describe import describe, has_colours
+from sartor_core.imaging.preprocessing import LARGEST_SMALL_SIDE, Preprocessing, is_large
+from sartor_core.imaging.ready_made import with_ready_made
 from sartor_core.imaging.scaling import check_not_blank
-from sartor_core.limits import MAX_FILE_BYTES, MIB
-from sartor_core.terminal import progress
+from sartor_core.limits import MAX_FILE_BYTES
+from sartor_core.progress import track
 
-_NOT_IMAGES = ".txt .md .json .xml .csv .html .onnx .xmp .aae .mov .mp4".split()  # noqa: SIM905
-_BLOCK = 256  # images
 _MOST_SKIPPED, _ALWAYS_SKIPPED = 0.1, 5  # a share of the files, and a number that is always allowed
 
 
@@ -39,22 +37,27 @@ class _Reading(NamedTuple):
 
 def files_by_class(folder: Path) -> dict[str, list[Path]]:
     by_class = {
-        entry.name: [file for file in files_under(entry) if file.suffix.lower() not in _NOT_IMAGES]
+        entry.name: [file for file in files_under(entry) if may_be_image(file)]
         for entry in subfolders(folder)
     }
     return {name: files for name, files in by_class.items() if files}
 
 
 def read(
-    folder: Path, form: ImageForm | None, photo_form: ImageForm, colour: bool | None
+    folder: Path,
+    preprocessing: Preprocessing | None,
+    for_photos: Preprocessing,
+    colour: bool | None,
 ) -> Examples:
     """Convert the files to `form`. With none given, find the form that they have."""
     if not (by_class := files_by_class(folder)):
         raise BadInput(f"{folder} holds no data set. Expected {FORMS}")
     files = [file for members in by_class.values() for file in members]
-    native = None if form else _native_form(files, colour)
-    form = form or native or photo_form
-    reading = (_read_lazily if is_photo(form.shape) else _read_now)(folder, files, form)
+    native = None if preprocessing else _native_form(files, colour)
+    preprocessing = preprocessing or native or for_photos
+    # Cutting a subject out is slow and can fail, so it is never left until later.
+    is_lazy = is_large(preprocessing.shape) and preprocessing.framing == "full"
+    reading = (_read_lazily if is_lazy else _read_now)(folder, files, preprocessing)
     faults = {str(files[at]): fault for at, fault in sorted(reading.faults.items())}
     labels = np.repeat(np.arange(len(by_class)), [len(members) for members in by_class.values()])
     examples = Examples(
@@ -63,7 +66,7 @@ def read(
         labels,
         classes=list(by_class),
         notes=[f"Skipped {fault}" for fault in _listed(faults)],
-        form=form,
+        preprocessing=preprocessing,
         from_photos=not native,
         files=np.array([str(file) for file in files], object),
         file_keys=reading.keys[:, 0],
@@ -94,46 +97,32 @@ def holds_photos(folder: Path) -> bool:
     return sample.count(None) > len(sample) / 2
 
 
-def _read_now(folder: Path, files: list[Path], form: ImageForm) -> _Reading:
-    images, keys = np.empty((len(files), *form.shape), np.uint8), np.empty((len(files), 2), "<u4")
-    faults: dict[int, str] = {}
-    with progress(f"Reading {folder}", len(files)) as show:
-        # Small files go faster when each step is done for many before the next.
-        for contents in _in_blocks(files, faults):
-            native = {}
-            for at, content in contents.items():
-                try:
-                    picture = read_picture(content, WORKING_SIDE)
-                    if picture.full_size[::-1] == form.shape and not form.scaling:
-                        native[at] = picture
-                    else:
-                        images[at] = _convert(content, picture, form)
-                        keys[at] = _keys(content, picture)
-                except BadInput as error:
-                    faults[at] = str(error)
-            if native:
-                keys[list(native)] = [_keys(contents[at], it) for at, it in native.items()]
-                images[list(native)] = _convert_native(list(native.values()), form)
-            show(max(contents, default=0) + 1)
+def _read_now(folder: Path, files: list[Path], preprocessing: Preprocessing) -> _Reading:
+    images = np.empty((len(files), *preprocessing.shape), np.uint8)
+    keys, faults = np.empty((len(files), 2), "<u4"), dict[int, str]()
+
+    def content_of(at: int) -> bytes:
+        try:
+            return read_at_most(files[at], MAX_FILE_BYTES)
+        except BadInput as error:
+            faults[at] = str(error)
+            return b""
+
+    contents = with_ready_made(map(content_of, range(len(files))), preprocessing, images.shape[1:])
+    with track(f"Reading {folder}", len(files)) as show:
+        for at, (content, pixels) in enumerate(contents):
+            try:
+                if pixels is None:
+                    images[at], keys[at] = _converted(content, preprocessing)
+                else:
+                    images[at], keys[at] = pixels, zlib.crc32(pixels.data)
+            except BadInput as error:
+                faults.setdefault(at, str(error))
+            show(at + 1)
     return _Reading(images, keys, faults)
 
 
-def _in_blocks(files: list[Path], faults: dict[int, str]) -> Iterator[dict[int, bytes]]:
-    """The files' contents by position. One that cannot be read goes into `faults`."""
-    block, size = {}, 0
-    for at, file in enumerate(files):
-        try:
-            block[at] = read_at_most(file, MAX_FILE_BYTES)
-            size += len(block[at])
-        except BadInput as error:
-            faults[at] = str(error)
-        if len(block) == _BLOCK or size > MIB:
-            yield block
-            block, size = {}, 0
-    yield block
-
-
-def _read_lazily(folder: Path, files: list[Path], form: ImageForm) -> _Reading:
+def _read_lazily(folder: Path, files: list[Path], preprocessing: Preprocessing) -> _Reading:
     """Check each photo and find its keys, but keep no pixels."""
     faults: dict[bytes, str] = {}
 
@@ -153,7 +142,7 @@ def _read_lazily(folder: Path, files: list[Path], form: ImageForm) -> _Reading:
     def keys_of(at: int) -> bytes:
         try:
             picture = read_picture(content := content_of(at), WORKING_SIDE)
-            check_not_blank(picture, form)
+            check_not_blank(picture, preprocessing)
             return np.array(_keys(content, picture), "<u4").tobytes()
         except BadInput as error:
             faults[digests[at]] = str(error)
@@ -161,19 +150,19 @@ def _read_lazily(folder: Path, files: list[Path], form: ImageForm) -> _Reading:
 
     def pixels_of(at: int) -> Pixels:
         try:
-            return to_pixels(content_of(at), form)
+            return to_pixels(content_of(at), preprocessing)
         except BadInput as error:
             raise BadInput(f"{files[at]}: {error}") from error
 
     digests = []
-    with progress(f"Reading {folder}", len(files)) as show:
+    with track(f"Reading {folder}", len(files)) as show:
         for digest in in_parallel(digest_of, files):
             digests.append(digest)
             show(len(digests))
-    keys = remembered("photo-keys", digests, keys_of, f"Checking the photos in {folder}")
+    keys = cached_map("photo-keys", digests, keys_of, f"Checking the photos in {folder}")
     return _Reading(
-        LazyImages(pixels_of, len(files), form.shape),
-        np.frombuffer(b"".join(it or bytes(8) for it in keys), "<u4").reshape(-1, 2),
+        LazyImages(pixels_of, len(files), preprocessing.shape),
+        np.frombuffer(b"".join(key or bytes(8) for key in keys), "<u4").reshape(-1, 2),
         {at: faults[digest] for at, digest in enumerate(digests) if not keys[at]},
         digests,
     )
@@ -188,40 +177,32 @@ def _small_pictures(files: list[Path], wanted: int) -> list[Picture | None]:
     return sample
 
 
-def _native_form(files: list[Path], colour: bool | None) -> ImageForm | None:
+def _native_form(files: list[Path], colour: bool | None) -> Preprocessing | None:
     """The form of the files, if most of them share one small size."""
     sample = _small_pictures(files, 500)
     small = [picture for picture in sample if picture]
     for size, count in Counter(picture.full_size for picture in small).most_common(1):
         if count > len(sample) / 2:
             same = [picture for picture in small if picture.full_size == size]
-            in_colour = np.stack([np.asarray(it.in_colour.convert("RGB")) for it in same])
+            in_colour = np.stack([np.asarray(picture.in_colour.convert("RGB")) for picture in same])
             if has_colours(in_colour) if colour is None else colour:
                 return describe(in_colour)
             return describe(np.stack([picture.grey for picture in same]))
     return None
 
 
-def _convert(content: bytes, picture: Picture, form: ImageForm) -> Pixels:
-    if form.scaling and max(picture.full_size) > LARGEST_SMALL_SIDE:
-        return to_pixels(content, form)  # which decodes it to a size of its own
-    return _converted(picture, form)
-
-
-def _convert_native(pictures: list[Picture], form: ImageForm) -> Pixels:
-    images = np.stack([picture.grey for picture in pictures])
-    for at in np.flatnonzero(~stay_unchanged(images, form)):
-        images[at] = _converted(pictures[at], form)
-    return images
-
-
-def _converted(picture: Picture, form: ImageForm) -> Pixels:
+def _converted(content: bytes, preprocessing: Preprocessing) -> tuple[Pixels, tuple[int, int]]:
+    """A file's pixels and its keys."""
+    keys = _keys(content, picture := read_picture(content, WORKING_SIDE))
+    if preprocessing.scaling and max(picture.full_size) > LARGEST_SMALL_SIDE:
+        return to_pixels(content, preprocessing), keys  # which decodes it to a size of its own
     try:
-        return convert(picture, form)
+        return convert(picture, preprocessing), keys
     except BlankImage:
-        if picture.grey.shape != form.size:
+        if picture.grey.shape != preprocessing.size:
             raise
-        return np.full(form.shape, picture.grey[0, 0])  # as in any other kind of data set
+        # As in any other kind of data set.
+        return np.full(preprocessing.shape, picture.grey[0, 0]), keys
 
 
 def _keys(content: bytes, picture: Picture) -> tuple[int, int]:

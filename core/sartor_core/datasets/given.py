@@ -51,5 +51,5 @@ def as_data(given: Given) -> Data:
             "the data must be a name, a path, (images, labels), or "
             "((train_images, train_labels), (test_images, test_labels))"
         )
-    are_pairs = all(isinstance(it, tuple) and len(it) == 2 for it in given)
+    are_pairs = all(isinstance(pair, tuple) and len(pair) == 2 for pair in given)
     return Arrays(*given) if are_pairs else Arrays(given)

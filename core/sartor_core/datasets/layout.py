@@ -42,7 +42,7 @@ class Layout:
 def find(path: Path) -> Layout:
     if not path.is_dir():
         return _of_file(path)
-    for place in (path / it for it in _TORCHVISION):
+    for place in (path / place for place in _TORCHVISION):
         if place.is_dir() and _whole(pairs := arrays.in_folder(place)):
             return _of_pairs(place, pairs)
     if entries := _split_entries(path):
@@ -93,12 +93,15 @@ def _split_entries(folder: Path) -> dict[Split, Path]:
     """The entries that are a split: `train/`, or a file such as `fashion-mnist_test.csv`."""
     folders = subfolders(folder)
     # "train" may also be a class, whose folder holds images and no data set of its own.
-    nested = [it for it in folders if subfolders(it) or _whole(arrays.in_folder(it))]
+    nested = [
+        folder for folder in folders if subfolders(folder) or _whole(arrays.in_folder(folder))
+    ]
     files = part_files(folder)
-    if folders and sum(it.suffix.lower() in _PART_FILES for it in visible(folder)) < 2:
+    if folders and sum(entry.suffix.lower() in _PART_FILES for entry in visible(folder)) < 2:
         files = []  # a lone train.csv beside class folders only describes them
     in_files, in_folders = (
-        _by_split(folder, {it: _last_word(it) for it in entries}) for entries in (files, nested)
+        _by_split(folder, {entry: _last_word(entry) for entry in entries})
+        for entries in (files, nested)
     )
     return in_files | in_folders
 
@@ -137,7 +140,10 @@ def _by_split(source: Path, named: Mapping[Name, tuple[str, ...]]) -> dict[Split
     for split, split_words in _SPLIT_WORDS.items():
         for word in reversed(split_words):
             if len(matches := [name for name, words in named.items() if word in words]) > 1:
-                names = [it.name if isinstance(it, Path) else "-".join(named[it]) for it in matches]
+                names = [
+                    match.name if isinstance(match, Path) else "-".join(named[match])
+                    for match in matches
+                ]
                 raise BadInput(
                     f"{source} has several {split} sets, {quoted(names, 300)}; name the one to use"
                 )

@@ -7,10 +7,10 @@ import numpy as np
 
 from sartor_core import datasets
 from sartor_core.arrays import evenly_spaced
-from sartor_core.card import Card, Provenance
 from sartor_core.datasets.examples import Examples
 from sartor_core.errors import BadInput
-from sartor_core.form import described
+from sartor_core.imaging.preprocessing import described
+from sartor_core.model.card import Card, Provenance
 from sartor_core.text import quoted
 
 SKETCH_SIZE = 512
@@ -20,7 +20,7 @@ _STRAY_SHARE = 0.05  # a few shared images do not make a data set the model's ow
 
 def examples_for(card: Card, data: datasets.Data) -> tuple[Examples, list[str]]:
     """The images on which to judge a model, and notes on how they were chosen."""
-    examples, notes = fitted_to(card, datasets.load(data, "test", card.form))
+    examples, notes = fitted_to(card, datasets.load(data, "test", card.preprocessing))
     return replace(examples, images=card.resized(examples.images)), notes
 
 
@@ -51,7 +51,7 @@ def fitted_to(card: Card, examples: Examples) -> tuple[Examples, list[str]]:
         notes.append(f"Using the {len(subset):,} images of the model's {len(card.labels)} classes.")
     if not len(subset):
         raise BadInput(f"{examples.source} has no test images of the model's classes")
-    if (shape := subset.images.shape[1:])[:2] not in (card.shape[:2], card.form.size):
+    if (shape := subset.images.shape[1:])[:2] not in (card.shape[:2], card.preprocessing.size):
         raise BadInput(
             f"{examples.source} has {described(shape)} images, "
             f"but the model takes {described(card.shape)}"
@@ -125,8 +125,8 @@ def index_of(name: str, classes: list[str], by_number: bool = True) -> int:
     # ImageNet's classes have several names, as in "ram, tup".
     matches = [
         at
-        for at, it in enumerate(classes)
-        if "," in it and folded(name) in map(folded, it.split(","))
+        for at, known in enumerate(classes)
+        if "," in known and folded(name) in map(folded, known.split(","))
     ]
     if len(matches) == 1 and by_number:
         return matches[0]

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from sartor_core.arrays import Pixels, evenly_spaced
-from sartor_core.form import Ground, ImageForm, Scaling
 from sartor_core.imaging import placement
 from sartor_core.imaging.placement import GROUND_TOLERANCE, borders
+from sartor_core.imaging.preprocessing import Ground, Preprocessing, Scaling
 
 _SAMPLE = 10_000
 _BARE_BORDER = 0.6  # the least share of it that is ground; subjects may touch the rest
@@ -15,37 +15,41 @@ _LEAST_TINT = 3  # levels; JPEG leaves less than this
 _DIM = 127  # images that never get brighter than this have a scale of their own, such as 0–16
 
 
-def describe(images: Pixels, transposed: bool = False) -> ImageForm:
+def describe(images: Pixels, transposed: bool = False) -> Preprocessing:
     if images.ndim == 4:
-        return ImageForm.whole(images.shape[1:], Scaling())
+        return Preprocessing.whole(images.shape[1:], Scaling())
     brightest = int(images.max())
     white = brightest if 0 < brightest <= _DIM else 255
     _, height, width = images.shape
-    form = ImageForm(height, width, framing="full", white=white, transposed=transposed)
+    preprocessing = Preprocessing(height, width, framing="full", white=white, transposed=transposed)
     sample = evenly_spaced(images, _SAMPLE)
-    return _with_ground(form, sample) or _on_grey_paper(form, sample) or form
+    return (
+        _with_ground(preprocessing, sample)
+        or _on_grey_paper(preprocessing, sample)
+        or preprocessing
+    )
 
 
-def _with_ground(form: ImageForm, sample: Pixels) -> ImageForm | None:
-    shown = form.as_shown(sample)
+def _with_ground(preprocessing: Preprocessing, sample: Pixels) -> Preprocessing | None:
+    shown = preprocessing.as_shown(sample)
     on_dark: dict[Ground, Pixels] = {"dark": shown, "light": 255 - shown}
     for test in (_is_bordered, _is_cropped_tightly):
         for ground, candidates in on_dark.items():
             if test(candidates) and candidates.max() > GROUND_TOLERANCE:
-                return _with_subjects(replace(form, ground=ground), candidates)
+                return _with_subjects(replace(preprocessing, ground=ground), candidates)
     return None
 
 
-def _on_grey_paper(form: ImageForm, sample: Pixels) -> ImageForm | None:
+def _on_grey_paper(preprocessing: Preprocessing, sample: Pixels) -> Preprocessing | None:
     """If all the ink is on one side of a plain ground's shade, that shade is white or black."""
     paper = int(np.median(borders(sample)))
     darkest, lightest = map(int, np.quantile(sample, [0.001, 0.999]))
     if np.mean(abs(borders(sample) - np.int16(paper)) <= GROUND_TOLERANCE) < _BARE_BORDER:
         return None
     if lightest - paper <= GROUND_TOLERANCE < (paper - darkest) / 2:
-        return _with_ground(replace(form, black=darkest, white=paper), sample)
+        return _with_ground(replace(preprocessing, black=darkest, white=paper), sample)
     if paper - darkest <= GROUND_TOLERANCE < (lightest - paper) / 2:
-        return _with_ground(replace(form, black=paper, white=lightest), sample)
+        return _with_ground(replace(preprocessing, black=paper, white=lightest), sample)
     return None
 
 
@@ -71,11 +75,11 @@ def _is_cropped_tightly(on_dark: Pixels) -> bool:
     )
 
 
-def _with_subjects(form: ImageForm, on_dark: Pixels) -> ImageForm:
+def _with_subjects(preprocessing: Preprocessing, on_dark: Pixels) -> Preprocessing:
     spans, _ = placement.spans_and_shifts(on_dark)
     border_misleads = np.mean(placement.light_ground(on_dark) > 0) > 0.005
     return replace(
-        form,
+        preprocessing,
         framing="subject",
         fill=round(float(np.median(spans)), 2),
         placement=placement.placement_of(on_dark),

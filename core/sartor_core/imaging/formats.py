@@ -7,10 +7,10 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
-from importlib import import_module
 
 from PIL import Image, UnidentifiedImageError
 
+from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput, SartorError, TooLarge
 from sartor_core.limits import MAX_FILE_BYTES, MAX_FILE_PIXELS, MIB
 
@@ -55,11 +55,29 @@ def _too_many_pixels(count: str) -> TooLarge:
     )
 
 
+def as_file(image: Image.Image | Pixels, kind: str = "PNG") -> bytes:
+    image = image if isinstance(image, Image.Image) else Image.fromarray(image)
+    image.save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
 def _formats(data: bytes) -> tuple[str, ...]:
+    if data[:2] in (b"II", b"MM"):
+        _silence_libtiff()
     if data[4:8] != b"ftyp":
         return _FORMATS
     _load_heif()
     return ("AVIF", "HEIF")
+
+
+@functools.cache
+def _silence_libtiff() -> None:
+    """It prints its errors itself. Pillow's wheels carry a copy, which is loaded already."""
+    from importlib.metadata import files
+
+    for file in files("pillow") or []:
+        if file.name.startswith("libtiff"):
+            ctypes.CDLL(str(file.locate())).TIFFSetErrorHandler(None)
 
 
 @functools.cache
@@ -77,5 +95,3 @@ def _configure_pillow() -> None:
     # A damaged file gets one error for its sender, not lines in the server's log.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logging.getLogger("PIL.TiffImagePlugin").disabled = True
-    with contextlib.suppress(OSError, AttributeError):  # not every build exposes libtiff
-        ctypes.CDLL(import_module("PIL._imaging").__file__).TIFFSetErrorHandler(None)

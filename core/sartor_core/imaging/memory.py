@@ -3,6 +3,7 @@
 from PIL import ExifTags, Image, JpegImagePlugin, TiffImagePlugin
 
 _MODE_BYTES = {"1": 1, "L": 1, "P": 1, "I;16": 2, "I;16B": 2, "I;16L": 2, "I;16N": 2}  # else 4
+_SUBSAMPLED = {1: 2, 2: 1.5}  # samples a pixel, in 4:2:2 and 4:2:0
 _START_OF_SCAN = b"\xff\xda"
 
 
@@ -28,14 +29,14 @@ def _jpeg_coefficients(image: JpegImagePlugin.JpegImageFile, pixels: int) -> int
     """A JPEG of several scans is held whole, at two bytes a sample, however small the result."""
     if not image.info.get("progressive") and _first_scan_has_every_channel(image):
         return 0
-    samples = [across * down for _, across, down, _ in image.layer]
-    return 2 * pixels * sum(samples) // max(samples)
+    samples = _SUBSAMPLED.get(JpegImagePlugin.get_sampling(image), len(image.getbands()))
+    return int(2 * pixels * samples)
 
 
 def _first_scan_has_every_channel(image: JpegImagePlugin.JpegImageFile) -> bool:
     """Pillow has stopped reading after the scan's header, whose length tells its channels."""
     assert image.fp
-    image.fp.seek(-(8 + 2 * len(image.layer)), 1)
+    image.fp.seek(-(8 + 2 * len(image.getbands())), 1)
     return image.fp.read(2) == _START_OF_SCAN
 
 

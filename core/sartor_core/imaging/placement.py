@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sartor_core.arrays import Flags, Pixels
-from sartor_core.form import Placement
+from sartor_core.imaging.preprocessing import Placement
 from sartor_core.imaging.resize import resize
 
 GROUND_TOLERANCE = 16  # levels

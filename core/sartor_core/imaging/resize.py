@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from sartor_core.arrays import Floats, Images, LazyImages, Pixels
-from sartor_core.form import Shape, channels_in, is_photo
+from sartor_core.imaging.preprocessing import Shape, channels_in, is_large
 
 _CHUNK_PIXELS = 1 << 20
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # Pillow's weights, in 65,536ths
@@ -15,7 +15,7 @@ def reshaped(images: Images, shape: Shape) -> Images:
     """The images at another size, in grey or in colour. Large results are made on demand."""
     if images.shape[1:] == shape:
         return images
-    if len(images) > 1 and (is_photo(shape) or isinstance(images, LazyImages)):
+    if len(images) > 1 and (is_large(shape) or isinstance(images, LazyImages)):
         return LazyImages(lambda at: reshaped(images[at : at + 1], shape)[0], len(images), shape)
     pixels, size = np.asarray(images), (shape[0], shape[1])
     if pixels.ndim == 4 and channels_in(shape) > 1:

@@ -88,7 +88,7 @@ def _erase_frame(ink: Pixels, level: int, faintest: int, thickest: int) -> Pixel
     outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     if not outlines:
         return None
-    drawn = max(outlines, key=lambda it: cv2.contourArea(cv2.convexHull(it)))
+    drawn = max(outlines, key=lambda line: cv2.contourArea(cv2.convexHull(line)))
     outline = cv2.convexHull(drawn)
     is_open = cv2.contourArea(drawn) < 0.93 * cv2.contourArea(outline)
     _, sides, _ = cv2.minAreaRect(outline)

@@ -7,35 +7,38 @@ from PIL import Image
 
 from sartor_core.arrays import Pixels
 from sartor_core.errors import BlankImage
-from sartor_core.form import ImageForm, Scaling
 from sartor_core.imaging.decode import Picture
+from sartor_core.imaging.preprocessing import Preprocessing, Scaling
 
 
-def side_to_decode(form: ImageForm, scaling: Scaling) -> int:
+def side_to_decode(preprocessing: Preprocessing, scaling: Scaling) -> int:
     """The least that the picture's shorter side must keep."""
-    return scaling.oversampling * max(scaling.resize or form.size)
+    return scaling.oversampling * max(scaling.resize or preprocessing.size)
 
 
-def scaled(picture: Picture, form: ImageForm, scaling: Scaling) -> Pixels:
-    image = picture.in_colour if form.channels > 1 else picture.image.convert("L")
-    width, height = _resized(picture.full_size, scaling.resize or list(form.size))
+def scaled(picture: Picture, preprocessing: Preprocessing, scaling: Scaling) -> Pixels:
+    image = picture.in_colour if preprocessing.channels > 1 else picture.image.convert("L")
+    width, height = _resized(picture.full_size, scaling.resize or list(preprocessing.size))
     to_whole = round if scaling.rounding == "even" else math.floor
-    left, top = to_whole((width - form.width) / 2), to_whole((height - form.height) / 2)
+    left, top = (
+        to_whole((width - preprocessing.width) / 2),
+        to_whole((height - preprocessing.height) / 2),
+    )
     # Only the part that is kept is resized, or a narrow strip would grow huge.
     box = (
         left * image.width / width,
         top * image.height / height,
-        (left + form.width) * image.width / width,
-        (top + form.height) * image.height / height,
+        (left + preprocessing.width) * image.width / width,
+        (top + preprocessing.height) * image.height / height,
     )
     interpolation = Image.Resampling[scaling.interpolation.upper()]
-    image = image.resize((form.width, form.height), interpolation, box)
-    return np.asarray(image.convert("RGB") if form.channels > 1 else image)
+    image = image.resize((preprocessing.width, preprocessing.height), interpolation, box)
+    return np.asarray(image.convert("RGB") if preprocessing.channels > 1 else image)
 
 
-def check_not_blank(picture: Picture, form: ImageForm) -> None:
+def check_not_blank(picture: Picture, preprocessing: Preprocessing) -> None:
     """To a model that sees colour, a plain red is not blank."""
-    image = picture.in_colour if form.channels > 1 else picture.image.convert("L")
+    image = picture.in_colour if preprocessing.channels > 1 else picture.image.convert("L")
     if np.ptp(np.array(image.getextrema())) == 0:
         raise BlankImage("the image is blank: every pixel has the same shade")
 

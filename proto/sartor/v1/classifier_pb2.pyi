@@ -36,7 +36,6 @@ class ClassifyRequest(_message.Message):
     RETURN_PROBABILITIES_FIELD_NUMBER: _builtins.int
     RETURN_PICTURES_FIELD_NUMBER: _builtins.int
     OMIT_LABELS_FIELD_NUMBER: _builtins.int
-    PARTS_FIELD_NUMBER: _builtins.int
     CONTINUES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Any text. The answer repeats it."""
@@ -66,12 +65,6 @@ class ClassifyRequest(_message.Message):
     def files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Up to 1,024 PNG, JPEG, HEIC, AVIF, WebP, BMP, GIF or TIFF files of any dimensions."""
 
-    @_builtins.property
-    def parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """For clients that merge several callers' requests: the number of images from each, in order.
-        A canary then gets its share of these, and answers them in `canary`.
-        """
-
     def __init__(
         self,
         *,
@@ -87,12 +80,11 @@ class ClassifyRequest(_message.Message):
         return_probabilities: _builtins.bool = ...,
         return_pictures: _builtins.bool = ...,
         omit_labels: _builtins.bool = ...,
-        parts: _abc.Iterable[_builtins.int] | None = ...,
         continues: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "count", b"count", "digest", b"digest", "files", b"files", "height", b"height", "id", b"id", "model", b"model", "omit_labels", b"omit_labels", "parts", b"parts", "pixels", b"pixels", "return_pictures", b"return_pictures", "return_probabilities", b"return_probabilities", "version", b"version", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "count", b"count", "digest", b"digest", "files", b"files", "height", b"height", "id", b"id", "model", b"model", "omit_labels", b"omit_labels", "pixels", b"pixels", "return_pictures", b"return_pictures", "return_probabilities", b"return_probabilities", "version", b"version", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -115,8 +107,6 @@ class ClassifyResponse(_message.Message):
     PICTURES_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
-    CANARY_PARTS_FIELD_NUMBER: _builtins.int
-    CANARY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     pictures: _builtins.bytes
     """What the model saw, laid out as `pixels` is."""
@@ -158,14 +148,6 @@ class ClassifyResponse(_message.Message):
     def error(self) -> Global___Error:
         """On a stream only: why this whole message was refused. Only `id` is set with it."""
 
-    @_builtins.property
-    def canary_parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Only if the request had `parts`: the positions of those that a canary got, and its answer or
-        its error for them. The fields above then cover the other parts alone.
-        """
-
-    @_builtins.property
-    def canary(self) -> Global___ClassifyResponse: ...
     def __init__(
         self,
         *,
@@ -180,12 +162,10 @@ class ClassifyResponse(_message.Message):
         pictures: _builtins.bytes = ...,
         failures: _abc.Iterable[Global___FileFailure] | None = ...,
         error: Global___Error | None = ...,
-        canary_parts: _abc.Iterable[_builtins.int] | None = ...,
-        canary: Global___ClassifyResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["canary", b"canary", "error", b"error", "model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["canary", b"canary", "canary_parts", b"canary_parts", "classes", b"classes", "confidences", b"confidences", "error", b"error", "failures", b"failures", "id", b"id", "label_ids", b"label_ids", "labels", b"labels", "model", b"model", "pictures", b"pictures", "probabilities", b"probabilities", "unfamiliar", b"unfamiliar"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "confidences", b"confidences", "error", b"error", "failures", b"failures", "id", b"id", "label_ids", b"label_ids", "labels", b"labels", "model", b"model", "pictures", b"pictures", "probabilities", b"probabilities", "unfamiliar", b"unfamiliar"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -234,21 +214,25 @@ class FileFailure(_message.Message):
     INDEX_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     BLANK_FIELD_NUMBER: _builtins.int
+    TOO_LARGE_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """The file's position in `files`."""
     message: _builtins.str
     blank: _builtins.bool
     """True if the file was readable but showed nothing."""
+    too_large: _builtins.bool
+    """True if it was past a limit on bytes, pixels or the memory to decode it."""
     def __init__(
         self,
         *,
         index: _builtins.int = ...,
         message: _builtins.str = ...,
         blank: _builtins.bool = ...,
+        too_large: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blank", b"blank", "index", b"index", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blank", b"blank", "index", b"index", "message", b"message", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -345,12 +329,15 @@ class ServedModel(_message.Message):
     ROLE_FIELD_NUMBER: _builtins.int
     TRAFFIC_FIELD_NUMBER: _builtins.int
     STATISTICS_FIELD_NUMBER: _builtins.int
+    SECONDS_PER_IMAGE_FIELD_NUMBER: _builtins.int
     card: _builtins.str
     """The model card, as JSON."""
     role: _builtins.str
     """"live", "canary", "shadow", "rolled back" or "stored". The last two answer only if pinned."""
     traffic: _builtins.float
     """Its percentage of the requests that pin no version."""
+    seconds_per_image: _builtins.float
+    """As measured when it was loaded, so that clients can size their batches. Zero if it is not loaded."""
     @_builtins.property
     def model(self) -> Global___ModelRef: ...
     @_builtins.property
@@ -366,10 +353,11 @@ class ServedModel(_message.Message):
         role: _builtins.str = ...,
         traffic: _builtins.float = ...,
         statistics: Global___Statistics | None = ...,
+        seconds_per_image: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "statistics", b"statistics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "classes", b"classes", "model", b"model", "role", b"role", "statistics", b"statistics", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "classes", b"classes", "model", b"model", "role", b"role", "seconds_per_image", b"seconds_per_image", "statistics", b"statistics", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -18,10 +18,10 @@ import numpy as np
 
 from sartor_core.arrays import Pixels
 from sartor_core.errors import Overloaded
+from sartor_core.inference.answers import Answers, joined
 from sartor_core.limits import MIB
-from sartor_core.scores import Scores
-from sartor_core.wire import Buffer
-from sartor_server.models.loading import Model
+from sartor_core.protocol.wire import Buffer
+from sartor_server.models.served_model import ServedModel
 
 _INLINE_SECONDS = 0.003  # in one turn of the loop
 _SLICE_SECONDS = 0.02
@@ -34,24 +34,25 @@ class _Job:
     # When it would finish on an idle server. Going by this, small jobs overtake large ones,
     # but no job waits for ever.
     due: float
-    model: Model = field(compare=False)
+    model: ServedModel = field(compare=False)
     remaining: Pixels = field(compare=False)  # not yet begun
-    unfinished: int = field(compare=False)
-    scores: Scores = field(compare=False)
-    answer: asyncio.Future[Scores] = field(compare=False)
+    answer: asyncio.Future[Answers] = field(compare=False)
+    slices: list[Answers | None] = field(compare=False, default_factory=list)  # None while running
 
 
 class _Part(NamedTuple):
     job: _Job
     images: Pixels
-    rows: slice  # of the job's scores
+    position: int  # among the job's slices
 
 
 class Batcher:
-    def __init__(self, on_run: Callable[[Model, Pixels, Scores], None], threads: int) -> None:
+    def __init__(
+        self, on_run: Callable[[ServedModel, Pixels, Answers], None], threads: int
+    ) -> None:
         self._on_run = on_run
         self._loop = asyncio.get_running_loop()
-        self._gathered: dict[Model, list[tuple[Buffer, int, asyncio.Future[Scores]]]] = {}
+        self._gathered: dict[ServedModel, list[tuple[Buffer, int, asyncio.Future[Answers]]]] = {}
         self._inline_seconds = 0.0  # in this turn of the loop
         self._queue: list[_Job] = []
         self._threads = threads
@@ -60,14 +61,14 @@ class Batcher:
         self._slowdown = 1.0  # how much longer runs take now than when the model was warmed
 
     def run(
-        self, model: Model, pixels: Buffer, count: int, deadline: float = math.inf
-    ) -> Awaitable[Scores]:
+        self, model: ServedModel, pixels: Buffer, count: int, deadline: float = math.inf
+    ) -> Awaitable[Answers]:
         """Cancelling this drops whatever part of the work has not begun."""
         seconds, earlier = count * model.seconds_per_image, self._inline_seconds
         if earlier + seconds > _INLINE_SECONDS:
-            return self._enqueue(model, _images(model, pixels, count), seconds, deadline)
+            return self._enqueue(model, model.images_in(pixels, count), seconds, deadline)
         self._inline_seconds += seconds
-        answer: asyncio.Future[Scores] = self._loop.create_future()
+        answer: asyncio.Future[Answers] = self._loop.create_future()
         if not earlier:
             self._loop.call_soon(self._end_turn)
         if not earlier or count >= _WORTH_SHARING:
@@ -78,30 +79,30 @@ class Batcher:
             self._gathered[model] = [(pixels, count, answer)]
         return answer
 
-    def _run_inline(self, model: Model, pixels: Buffer, count: int) -> Scores:
-        images = _images(model, pixels, count)
-        self._on_run(model, images, scores := model.run(images))
-        return scores
+    def _run_inline(self, model: ServedModel, pixels: Buffer, count: int) -> Answers:
+        images = model.images_in(pixels, count)
+        self._on_run(model, images, answers := model.runner.run(images))
+        return answers
 
     def _end_turn(self) -> None:
         self._inline_seconds = 0.0
         while self._gathered:
             model, requests = self._gathered.popitem()
-            pixels, counts, answers = zip(*requests, strict=True)
+            pixels, counts, futures = zip(*requests, strict=True)
             try:
-                scores = self._run_inline(model, b"".join(pixels), sum(counts))
+                answers = self._run_inline(model, b"".join(pixels), sum(counts))
             except Exception as error:
-                _fail(answers, error)
+                _fail(futures, error)
                 continue
             stop = 0
-            for _, count, answer in requests:
+            for _, count, future in requests:
                 stop += count
-                if not answer.done():
-                    answer.set_result(scores.part(stop - count, stop))
+                if not future.done():
+                    future.set_result(answers.rows(slice(stop - count, stop)))
 
     async def _enqueue(
-        self, model: Model, images: Pixels, seconds: float, deadline: float
-    ) -> Scores:
+        self, model: ServedModel, images: Pixels, seconds: float, deadline: float
+    ) -> Answers:
         due, time_left = time.monotonic() + seconds, deadline - time.monotonic()
         if deadline < math.inf:
             # Work that misses its deadline is wasted, and makes the work behind it miss too.
@@ -109,8 +110,7 @@ class Batcher:
             wait = sum(len(job.remaining) * job.model.seconds_per_image for job in ahead)
             if wait and (2 * wait + seconds) * self._slowdown / self._threads > time_left:
                 raise Overloaded("the server is too busy to answer within the deadline")
-        scores = Scores.zeros(len(images), model.card)
-        job = _Job(due, model, images, len(images), scores, self._loop.create_future())
+        job = _Job(due, model, images, self._loop.create_future())
         heapq.heappush(self._queue, job)
         self._workers = [worker for worker in self._workers if not worker.done()]
         while len(self._workers) < self._threads:
@@ -122,23 +122,23 @@ class Batcher:
 
     async def _work(self) -> None:
         while parts := self._next_slice():
-            model, together = parts[0].job.model, _joined([part.images for part in parts])
+            model, batches = parts[0].job.model, [part.images for part in parts]
+            together = batches[0] if len(batches) == 1 else np.concatenate(batches)
             started = time.monotonic()
             try:
-                scores = await self._loop.run_in_executor(self._pool, model.run, together)
+                answers = await self._loop.run_in_executor(self._pool, model.runner.run, together)
             except Exception as error:
                 _fail([part.job.answer for part in parts], error)
                 continue
             expected = max(len(together) * model.seconds_per_image, _INLINE_SECONDS)
             self._slowdown += 0.1 * ((time.monotonic() - started) / expected - self._slowdown)
 
-            self._on_run(model, together, scores)
+            self._on_run(model, together, answers)
             stop = 0
-            for job, images, rows in parts:
-                job.scores.put(rows, scores.part(stop, stop := stop + len(images)))
-                job.unfinished -= len(images)
-                if not job.unfinished and not job.answer.done():
-                    job.answer.set_result(job.scores)
+            for job, images, position in parts:
+                job.slices[position] = answers.rows(slice(stop, stop := stop + len(images)))
+                if not len(job.remaining) and all(job.slices) and not job.answer.done():
+                    job.answer.set_result(joined(list(filter(None, job.slices))))
 
     def _next_slice(self) -> list[_Part]:
         """Images from the most urgent jobs, as long as they are for one model."""
@@ -151,8 +151,8 @@ class Batcher:
                 if parts and (job.model is not parts[0].job.model or size > _MOST_JOINED):
                     break
                 count = int(seconds / job.model.seconds_per_image) + 1
-                start = len(job.scores.probabilities) - len(job.remaining)
-                parts.append(_Part(job, job.remaining[:count], slice(start, start + count)))
+                parts.append(_Part(job, job.remaining[:count], len(job.slices)))
+                job.slices.append(None)
                 job.remaining = job.remaining[count:]
                 seconds -= len(parts[-1].images) * job.model.seconds_per_image
             if job.answer.done() or not len(job.remaining):
@@ -160,15 +160,7 @@ class Batcher:
         return parts
 
 
-def _images(model: Model, pixels: Buffer, count: int) -> Pixels:
-    return np.ndarray((count, *model.card.shape), np.uint8, pixels)
-
-
-def _joined(batches: list[Pixels]) -> Pixels:
-    return batches[0] if len(batches) == 1 else np.concatenate(batches)
-
-
-def _fail(answers: Iterable[asyncio.Future[Scores]], error: Exception) -> None:
+def _fail(answers: Iterable[asyncio.Future[Answers]], error: Exception) -> None:
     for answer in answers:
         if not answer.done():
             answer.set_exception(error)

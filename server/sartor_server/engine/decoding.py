@@ -7,27 +7,24 @@ import asyncio
 import bisect
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-import numpy as np
-
 from sartor_core.arrays import Pixels
-from sartor_core.card import Card
 from sartor_core.errors import BadInput, MessageTooLarge, TooLarge, TooMuchMemory
+from sartor_core.inference.runner import Converted, Runner
 from sartor_core.limits import MAX_MESSAGE_BYTES, MIB
-from sartor_core.wire import Buffer
+from sartor_core.protocol.wire import Buffer
 
 Result = TypeVar("Result")
 
 _LIGHT = 2 * MIB
 _MOST_THREADS = 8
 _TURN = 0.02  # seconds for which one request's light files keep a thread
-_BLOCK = 32  # files
 _AGEING = 10 * MIB  # a second of waiting counts for as much as needing this much less
 _GZIP_OR_DEFLATE = zlib.MAX_WBITS | 32
 _MOST_INFLATION = 1032  # deflate's greatest ratio
@@ -73,46 +70,31 @@ class Decoder:
         running.add_done_callback(release)
         return await asyncio.wrap_future(running)
 
-    async def inflate(self, compressed: Buffer, limit: int) -> bytes:
-        largest = min(_MOST_INFLATION * len(compressed), limit)
-        return await self.run(partial(_inflated, compressed, limit), 2 * largest)
+    async def convert(self, runner: Runner, files: Sequence[Buffer]) -> tuple[Converted, float]:
+        """What the model should see, and the seconds of work that it took."""
+        outcomes: list[Pixels | BadInput] = []
+        seconds = 0.0
 
-    async def convert(
-        self, card: Card, files: Sequence[Buffer]
-    ) -> tuple[Pixels, dict[int, BadInput], float]:
-        """What the model should see, the files that failed by position, and the seconds of work."""
-        pictures = np.zeros((len(files), *card.shape), np.uint8)
-        failures: dict[int, BadInput] = {}
-        ready: list[Pixels | None] = []  # of the files that need no conversion
+        def take_turn(conversions: Iterator[Pixels | BadInput]) -> list[Pixels | BadInput]:
+            nonlocal seconds
+            done, started = [], time.perf_counter()
+            for outcome in conversions:
+                done.append(outcome)
+                if time.perf_counter() > started + _TURN:
+                    break
+            seconds += time.perf_counter() - started
+            return done
 
-        def convert_some(at: int, allowed: int) -> tuple[int, int]:
-            """Convert for a moment. Returns the next file, and the memory to allow for it."""
-            until = time.monotonic() + _TURN
-            while True:
-                if at >= len(ready):
-                    found = card.ready_made(files[at : at + _BLOCK])
-                    ready.extend(map(found.get, range(_BLOCK)))
-                try:
-                    known = ready[at]
-                    pictures[at] = (
-                        card.pixels_of(bytes(files[at]), allowed) if known is None else known
-                    )
-                except TooMuchMemory as error:
-                    if error.needed <= self._max_memory:
-                        return at, error.needed
-                    failures[at] = self._refusal(error)
-                except BadInput as error:
-                    failures[at] = type(error)(str(error))  # a traceback would keep the image alive
-                at += 1
-                if at == len(files) or time.monotonic() > until:
-                    return at, _LIGHT
-
-        done, memory, seconds = 0, _LIGHT, 0.0
-        while done < len(files):
-            turn = partial(_timed, partial(convert_some, done, memory))
-            (done, memory), took = await self.run(turn, memory)
-            seconds += took
-        return pictures, failures, seconds
+        light = partial(take_turn, runner.convert(files, _LIGHT))
+        while len(outcomes) < len(files):
+            outcomes += await self.run(light, _LIGHT)
+        for at, outcome in enumerate(outcomes):
+            if isinstance(outcome, TooMuchMemory) and outcome.needed > self._max_memory:
+                outcomes[at] = self._refusal(outcome)
+            elif isinstance(outcome, TooMuchMemory):
+                heavy = partial(take_turn, runner.convert([files[at]]))
+                [outcomes[at]] = await self.run(heavy, outcome.needed)
+        return runner.collect(outcomes), seconds
 
     def _refusal(self, error: TooMuchMemory) -> TooLarge:
         return TooLarge(
@@ -120,6 +102,10 @@ class Decoder:
             f"--max-decode-mb is {self._max_memory // MIB}; scale it down or save it as a "
             "baseline JPEG"
         )
+
+    async def inflate(self, compressed: Buffer, limit: int) -> bytes:
+        largest = min(_MOST_INFLATION * len(compressed), limit)
+        return await self.run(partial(_inflated, compressed, limit), 2 * largest)
 
     def _release(self, job: _Job) -> None:
         self._free_memory += job.memory
@@ -140,11 +126,6 @@ class Decoder:
                 most = most if kept else most - job.memory
                 kept.append(job)
         self._line = kept
-
-
-def _timed(work: Callable[[], Result]) -> tuple[Result, float]:
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
 
 
 def _inflated(compressed: Buffer, limit: int) -> bytes:

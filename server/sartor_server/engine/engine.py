@@ -5,32 +5,30 @@ import hmac
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import TypeVar
 
-import numpy as np
-
-from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput, DeadlineExceeded, TooLarge, Unauthenticated
-from sartor_core.form import mismatch
+from sartor_core.imaging.preprocessing import mismatch
+from sartor_core.inference.answers import Answers, joined
 from sartor_core.limits import MAX_FILE_BYTES, MAX_FILES_PER_REQUEST, MAX_IMAGES_PER_REQUEST, MIB
-from sartor_core.scores import Scores
-from sartor_core.wire import Buffer
-from sartor_server.engine.admission import SMALL, Admission
+from sartor_core.protocol.wire import Buffer
+from sartor_server import metrics
+from sartor_server.calls.admission import SMALL, Admission
+from sartor_server.calls.call import Call
+from sartor_server.calls.failures import Failure, explain
+from sartor_server.calls.streams import Streams
 from sartor_server.engine.batching import Batcher
-from sartor_server.engine.call import Call
 from sartor_server.engine.choosing import Chooser
 from sartor_server.engine.decoding import Decoder
-from sartor_server.engine.failures import Failure, explain
-from sartor_server.engine.reporting import Reporter
-from sartor_server.engine.shadowing import Shadows
-from sartor_server.engine.streams import Streams
 from sartor_server.models.catalog import Catalog
-from sartor_server.models.loading import Model
 from sartor_server.models.routing import Listing
+from sartor_server.models.served_model import ServedModel
 from sartor_server.settings import Settings
-from sartor_server.telemetry import metrics
 from sartor_server.telemetry.capture import Capture
 from sartor_server.telemetry.monitor import Monitor
+from sartor_server.telemetry.reporter import Reporter
+from sartor_server.telemetry.shadowing import Shadows
 
 Input = TypeVar("Input")
 Result = TypeVar("Result")
@@ -40,16 +38,10 @@ _GROUP_BYTES = MIB  # of decoded pixels
 _LANES = 2  # so that one group is decoded while another is run
 
 
-class FileAnswers(NamedTuple):
-    scores: Scores
-    pictures: Pixels | None  # what the model saw, if that was asked for
-    failures: dict[int, BadInput]  # by position; their label_id is -1 and their scores are zero
-
-
 class Engine:
     def __init__(self, settings: Settings, catalog: Catalog, cpus: int) -> None:
         self.streams = Streams(settings.max_streams)
-        self.decoder = Decoder(cpus, settings.max_decode_mb * MIB)
+        self._decoder = Decoder(cpus, settings.max_decode_mb * MIB)
         self.is_stopping = False
         self.server_id = settings.server_id
         self._token = settings.token.encode() if settings.token else None
@@ -103,36 +95,25 @@ class Engine:
             # A caller whose deadline passes just cancels the call, so only the clock can tell.
             if status == "CANCELLED" and call.has_expired():
                 status = "DEADLINE_EXCEEDED"
-            call.count(status, seconds)
-            if status != "OK" or seconds > self._reporter.least_seconds:
-                self._reporter.report(call, status, failure.message if failure else "", seconds)
+            self._reporter.report(call, status, failure.message if failure else "", seconds)
 
     async def choose(
         self, call: Call, name: str, version: int = 0, digest: str = "", continues: bool = False
-    ) -> Model:
+    ) -> ServedModel:
         """The model for this call's images."""
         if version or digest:
-            call.model = await self._chooser.pinned((name, version, digest), call.earlier_choices)
+            call.model = await self._chooser.pinned((name, version, digest), call.choices)
         else:
-            call.model = self._chooser.unpinned(name, call.earlier_choices, continues)
+            call.model = self._chooser.unpinned(name, call.choices, continues)
         return call.model
 
-    def choose_for_each(self, name: str, requests: int) -> list[Model]:
-        """For unpinned requests that came in one message. Empty if there is no canary."""
-        release = self.listing.by_name.get(name)
-        return (
-            [self._chooser.draw(release) for _ in range(requests)]
-            if release and release.canary
-            else []
-        )
-
-    async def find(self, name: str, version: int) -> Model:
+    async def find(self, name: str, version: int) -> ServedModel:
         """The live or the pinned model, for a call that only asks about it."""
         return await self._chooser.pinned((name, version, ""), None)
 
     def classify_pixels(
         self, call: Call, pixels: Buffer, shape: tuple[int, ...]
-    ) -> Awaitable[Scores]:
+    ) -> Awaitable[Answers]:
         model = call.model
         call.images = count = shape[0]
         if count != 1:
@@ -147,81 +128,83 @@ class Engine:
             return self._classify_watched(call, pixels, count)
         return self._batcher.run(model, pixels, count, call.deadline)
 
-    async def _classify_watched(self, call: Call, pixels: Buffer, count: int) -> Scores:
-        scores = await self._run_timed(call, pixels, count)
+    async def _classify_watched(self, call: Call, pixels: Buffer, count: int) -> Answers:
+        answers = await self._run_timed(call, pixels, count)
         if shadow := self._shadow_of(call.model):
-            self._shadows.offer_pixels(shadow, pixels, scores)
-        return scores
+            self._shadows.offer_pixels(shadow, pixels, answers)
+        return answers
 
-    async def _run_timed(self, call: Call, pixels: Buffer, count: int) -> Scores:
+    async def _run_timed(self, call: Call, pixels: Buffer, count: int) -> Answers:
         started = time.perf_counter()
-        scores = await self._batcher.run(call.model, pixels, count, call.deadline)
-        call.run_seconds += scores.seconds
-        call.queue_seconds += max(0, time.perf_counter() - started - scores.seconds)
-        return scores
+        answers = await self._batcher.run(call.model, pixels, count, call.deadline)
+        call.run_seconds += answers.seconds
+        call.queue_seconds += max(0, time.perf_counter() - started - answers.seconds)
+        return answers
 
-    def _shadow_of(self, model: Model) -> Model | None:
+    def _shadow_of(self, model: ServedModel) -> ServedModel | None:
         shadow = self._catalog.listing.shadows.get(model)
         return shadow if shadow and self._shadows.has_room else None
 
     async def classify_files(
         self, call: Call, files: Sequence[Buffer], with_pictures: bool = False
-    ) -> FileAnswers:
+    ) -> Answers:
         """Files are decoded and run a group at a time, so few of their pixels exist at once."""
         card = call.model.card
         call.images = count = len(files)
         most_pictures = MAX_FILE_BYTES // card.image_bytes if with_pictures else count
         _check_count(call.model, count, min(MAX_FILES_PER_REQUEST, most_pictures))
         group = max(1, _GROUP_BYTES // card.image_bytes)
-        starts = iter(range(0, count, group))
-        lanes = min(_LANES, math.ceil(count / group))
-        decoded = min(count, lanes * group) + (count if with_pictures else 0)
+        decoded = min(count, _LANES * group) + (count if with_pictures else 0)
         call.hold(call.held + decoded * card.image_bytes + count * _ANSWER_BYTES * len(card.labels))
-        pictures = np.zeros((count, *card.shape), np.uint8) if with_pictures else None
-        answers = FileAnswers(Scores.zeros(count, card), pictures, {})
+        starts, parts = iter(range(0, count, group)), dict[int, Answers]()
 
         async def lane() -> None:
-            for start in starts:
-                await self._classify_group(call, files[start : start + group], start, answers)
+            for at in starts:
+                parts[at] = await self._classify_group(call, files[at : at + group], with_pictures)
 
-        await (lane() if lanes == 1 else _together([lane() for _ in range(lanes)]))
-        answers.scores.best()[0][list(answers.failures)] = -1
-        answers = answers._replace(failures=dict(sorted(answers.failures.items())))
-        self._watch_files(call, files, answers)
+        await (lane() if count <= group else _together([lane() for _ in range(_LANES)]))
+        self._watch_files(call, files, answers := joined([parts[at] for at in sorted(parts)]))
         return answers
 
-    def _watch_files(self, call: Call, files: Sequence[Buffer], answers: FileAnswers) -> None:
+    async def _classify_group(
+        self, call: Call, files: Sequence[Buffer], with_pictures: bool
+    ) -> Answers:
+        runner, started = call.model.runner, time.perf_counter()
+        converted, seconds = await self._decoder.convert(runner, files)
+        call.decode_seconds += seconds
+        call.queue_seconds += max(0, time.perf_counter() - started - seconds)
+        if count := len(converted.pixels):
+            answers = await self._run_timed(call, converted.pixels.reshape(-1).data, count)
+        else:
+            answers = runner.run(converted.pixels)
+        return converted.answered(answers, with_pictures)
+
+    def _watch_files(self, call: Call, files: Sequence[Buffer], answers: Answers) -> None:
         model, failures = call.model, answers.failures
         if failures:
-            metrics.FAILED_IMAGES.labels(model.name, model.version).inc(len(failures))
+            metrics.FAILED_IMAGES.add(len(failures), of=model.slot)
         if len(failures) == len(files):
             call.hidden_failure = explain(failures[0], call.id)
         if shadow := self._shadow_of(model):
-            self._shadows.offer_files(shadow, files, answers.scores)
+            self._shadows.offer_files(shadow, files, answers)
         if self._capture:
-            self._capture.offer(
-                model, model.name == self.listing.default_name, files, answers.scores
-            )
-
-    async def _classify_group(
-        self, call: Call, files: Sequence[Buffer], start: int, answers: FileAnswers
-    ) -> None:
-        started = time.perf_counter()
-        pictures, failures, seconds = await self.decoder.convert(call.model.card, files)
-        call.decode_seconds += seconds
-        call.queue_seconds += max(0, time.perf_counter() - started - seconds)
-        answers.failures.update((start + at, error) for at, error in failures.items())
-        if answers.pictures is not None:
-            answers.pictures[start : start + len(files)] = pictures
-        if usable := [at for at in range(len(files)) if at not in failures]:
-            pixels = (pictures[usable] if failures else pictures).reshape(-1).data
-            scores = await self._run_timed(call, pixels, len(usable))
-            answers.scores.put([start + at for at in usable], scores)
+            self._capture.offer(model, model.name == self.listing.default_name, files, answers)
 
     async def inflate(self, call: Call, compressed: Buffer) -> bytes:
-        content = await self.decoder.inflate(compressed, call.route.max_bytes)
+        content = await self._decoder.inflate(compressed, call.route.max_bytes)
         call.hold(call.held + len(content))
         return content
+
+    async def parse(
+        self, call: Call, parser: Callable[[Buffer], Result], data: Buffer, peak: int, kept: float
+    ) -> Result:
+        """Parse some of a request within the memory bounds. As multiples of its size, `peak` is
+        what the parser takes, and `kept` what its result does."""
+        if len(data) <= SMALL:
+            return parser(data)
+        result = await self._decoder.run(partial(parser, data), peak * len(data))
+        call.hold(call.held + int(kept * len(data)))
+        return result
 
     @property
     def listing(self) -> Listing:
@@ -241,14 +224,17 @@ class Engine:
         self.streams.end_expired(time.monotonic())
 
     def flush_metrics(self) -> None:
-        self._monitor.flush(self._admission.calls + self.streams.messages, self._admission.bytes)
-        self._reporter.log.flush()
+        self._monitor.flush()
+        self._reporter.flush()
+        metrics.CALLS.set(self._admission.calls + self.streams.messages)
+        metrics.QUEUED.set(self._admission.bytes)
+        metrics.forget(self.listing.sources.keys() | self.listing.loaded.keys(), keep=True)
 
     def close(self) -> None:
         self._shadows.close()
         self._reporter.close()
         if self._capture:
-            self._capture.close()
+            self._capture.close(seconds=1)
 
 
 def _check_token(token: bytes, authorization: bytes) -> None:
@@ -271,7 +257,7 @@ async def _together(coroutines: list[Coroutine[None, None, None]]) -> None:
             task.cancel()
 
 
-def _check_count(model: Model, count: int, limit: int) -> None:
+def _check_count(model: ServedModel, count: int, limit: int) -> None:
     if count < 1:
         raise BadInput(f"the batch is empty: its count is {count}, and must be at least 1")
     limit = min(limit, MAX_FILE_BYTES // (_ANSWER_BYTES * len(model.card.labels)))

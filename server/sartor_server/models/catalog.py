@@ -9,18 +9,18 @@ import threading
 import time
 from operator import attrgetter
 
-from sartor_core.card import Card
 from sartor_core.errors import BadModel, ModelChanged, ModelNotFound
+from sartor_core.model.card import Card
 from sartor_core.text import quoted
+from sartor_server import metrics
 from sartor_server.models import discovery, inventory
 from sartor_server.models.discovery import Slot, Source
 from sartor_server.models.handover import Handover
 from sartor_server.models.loader import Loader
-from sartor_server.models.loading import Model
 from sartor_server.models.rollout import ON_TRIAL
 from sartor_server.models.routing import Listing, Release
+from sartor_server.models.served_model import ServedModel
 from sartor_server.settings import Settings
-from sartor_server.telemetry import metrics
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,9 @@ class Catalog:
         if self._handover.is_replacement:  # its siblings carry on whatever is there, so it does too
             return
         if listing.refused and not listing.releases:
-            reasons = (f"{listing.sources[it].path}: {why}" for it, why in listing.refused.items())
+            reasons = (
+                f"{listing.sources[slot].path}: {why}" for slot, why in listing.refused.items()
+            )
             raise BadModel(f"cannot serve {'; '.join(reasons)}")
         if not listing.releases:
             log.info("Waiting for a model to appear in %s", self._settings.path)
@@ -63,7 +65,7 @@ class Catalog:
             log.warning("Cannot read %s; its models stay as they are", self._settings.path)
         self._is_blind, seen = is_blind, self.listing.sources
         for slot, source in seen.items():
-            if is_blind or any(source.path.is_relative_to(it) for it in unreadable):
+            if is_blind or any(source.path.is_relative_to(place) for place in unreadable):
                 sources[slot] = source
         # A file that is being replaced can be absent for a moment, so it has to be missed twice.
         missing = {
@@ -76,7 +78,7 @@ class Catalog:
         with self._lock:
             self._apply(sources)
 
-    def load_pinned(self, name: str, version: int, digest: str) -> Model:
+    def load_pinned(self, name: str, version: int, digest: str) -> ServedModel:
         with self._lock:
             listing = self.listing
             if model := listing.find(name, version, digest):
@@ -96,15 +98,17 @@ class Catalog:
                     return model
             raise ModelChanged(f"{name} no longer has the digest {quoted(digest)}")
 
-    def _apply(self, sources: dict[Slot, Source], newly_pinned: Model | None = None) -> None:
+    def _apply(self, sources: dict[Slot, Source], newly_pinned: ServedModel | None = None) -> None:
         before = self.listing
         self._loader.forget_changed(sources)
         names = sorted({slot.name for slot in sources})
-        releases = {name: it for name in names if (it := self._release(name, sources))}
+        releases = {name: release for name in names if (release := self._release(name, sources))}
         loaded = {model.slot: model for release in releases.values() for model in release}
 
         others = [
-            it for it in {*before.loaded.values(), newly_pinned} if it and it.slot not in loaded
+            model
+            for model in {*before.loaded.values(), newly_pinned}
+            if model and model.slot not in loaded
         ]
         for model in sorted(others, key=attrgetter("used_at"))[-MOST_PINNED:]:
             if model.slot in sources and time.monotonic() < model.used_at + PINNED_FOR:
@@ -154,7 +158,7 @@ class Catalog:
         # A server that had run all along would have begun with the oldest version.
         older = discovery.newest_first(sources, name)[:0:-1]
         return next(
-            (it.card for slot in older if (it := inventory.peek(slot, sources[slot]))), None
+            (entry.card for slot in older if (entry := inventory.peek(slot, sources[slot]))), None
         )
 
     def _announce(self, listing: Listing) -> None:
@@ -174,6 +178,6 @@ class Catalog:
 def _set_gauges(before: Listing, listing: Listing) -> None:
     for name, release in (before.releases | listing.releases).items():
         is_served = name in listing.releases
-        metrics.MODEL_VERSION.labels(name).set(release.live.version if is_served else 0)
+        metrics.MODEL_VERSION.set(release.live.version if is_served else 0, name)
     for name in {slot.name for slot in [*before.refused, *listing.refused]}:
-        metrics.REFUSED.labels(name).set(sum(slot.name == name for slot in listing.refused))
+        metrics.REFUSED.set(sum(slot.name == name for slot in listing.refused), name)

@@ -47,7 +47,9 @@ def find(root: Path) -> Found:
         entries = visible(root) if stat.S_ISDIR(root.stat().st_mode) else None
     except OSError:  # also if it is missing: a folder that is being remounted has lost no model
         return Found({}, [root])
-    for file in [root] if entries is None else [it for it in entries if it.suffix == ".onnx"]:
+    for file in (
+        [root] if entries is None else [entry for entry in entries if entry.suffix == ".onnx"]
+    ):
         _add(found, Slot(printable(file.stem), 1), str(file))
     for folder in entries or []:
         try:
@@ -66,7 +68,9 @@ def newest_first(sources: Mapping[Slot, Source], name: str) -> list[Slot]:
 
 def versions_in(folder: Path) -> dict[int, str]:
     try:
-        entries = sorted((it.name, it.path) for it in os.scandir(folder) if it.name.isdecimal())
+        entries = sorted(
+            (entry.name, entry.path) for entry in os.scandir(folder) if entry.name.isdecimal()
+        )
     except (FileNotFoundError, NotADirectoryError):
         return {}
     return {int(name): place for name, place in entries if 0 < int(name) <= _MAX_VERSION}

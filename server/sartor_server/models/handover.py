@@ -7,10 +7,10 @@ loaded it, and the default model depends on which came first.
 from contextlib import suppress
 from pathlib import Path
 
-from sartor_core import model_file
 from sartor_core.errors import BadInput, SartorError
 from sartor_core.files import read_at_most, write
 from sartor_core.limits import MAX_MODEL_BYTES
+from sartor_core.model import model_file
 from sartor_server.models import discovery
 from sartor_server.models.discovery import Slot, Source
 from sartor_server.models.routing import Listing
@@ -37,13 +37,15 @@ class Handover:
             return
         if listing.default_name != before.default_name:
             self._write(self._folder / ".default", listing.default_name.encode())
-        old, new = ({it.live for it in each.releases.values()} for each in (before, listing))
+        old, new = (
+            {release.live for release in each.releases.values()} for each in (before, listing)
+        )
         for model in new - old:
             with suppress(SartorError):
                 content = read_at_most(listing.sources[model.slot].path, MAX_MODEL_BYTES)
                 if model_file.unseal(content)[1] == model.digest:
                     self._write(self._folder / _place(model.slot), content)
-        for slot in {it.slot for it in old} - {it.slot for it in new}:
+        for slot in {model.slot for model in old} - {model.slot for model in new}:
             (self._folder / _place(slot)).unlink(missing_ok=True)
 
     def _write(self, path: Path, content: bytes) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from sartor_core import model_file
-from sartor_core.card import Card
 from sartor_core.errors import BadModel
+from sartor_core.model import model_file
+from sartor_core.model.card import Card
 from sartor_server.models.discovery import Slot, Source
 from sartor_server.models.routing import Listing
 
@@ -16,6 +16,7 @@ class Entry(NamedTuple):
     version: int
     digest: str
     card: Card
+    seconds_per_image: float = 0  # known once it is loaded
     role: str = "stored"
     traffic: float = 0  # its percentage of the unpinned requests
 
@@ -30,8 +31,8 @@ def peek(slot: Slot, source: Source) -> Entry | None:
 
 def entry(listing: Listing, slot: Slot) -> Entry | None:
     model, source = listing.loaded.get(slot), listing.sources.get(slot)
-    found = Entry(*slot, model.digest, model.card) if model else source and peek(slot, source)
-    if not found:
+    found = model and Entry(*slot, model.digest, model.card, model.seconds_per_image)
+    if not (found := found or (source and peek(slot, source))):
         return None
     if model and (release := listing.releases.get(slot.name)):
         if model is release.live:
@@ -47,14 +48,16 @@ def entries(listing: Listing, loaded_only: bool) -> tuple[list[Entry], dict[Slot
     """With the reason for each file that is refused."""
     slots = sorted(listing.loaded) if loaded_only else listing.slots()
     found = {slot: entry(listing, slot) for slot in slots}
-    damaged = {slot: "its card cannot be read" for slot, it in found.items() if not it}
-    return [it for it in found.values() if it], listing.refused | damaged
+    damaged = {slot: "its card cannot be read" for slot, entry in found.items() if not entry}
+    return [entry for entry in found.values() if entry], listing.refused | damaged
 
 
 def matching(listing: Listing, name: str, version: int, digest: str) -> Iterator[Slot]:
     """The files that a request with this pin could mean, newest first."""
-    for slot in [Slot(name, it) for it in ([version] if version else listing.versions(name)[::-1])]:
+    for slot in [
+        Slot(name, number) for number in ([version] if version else listing.versions(name)[::-1])
+    ]:
         if slot in listing.sources and (
-            not digest or ((it := entry(listing, slot)) and it.digest == digest)
+            not digest or ((found := entry(listing, slot)) and found.digest == digest)
         ):
             yield slot

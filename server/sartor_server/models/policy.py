@@ -1,16 +1,15 @@
 """What a model must pass before it serves."""
 
-import math
-
-from sartor_core.card import Card
 from sartor_core.errors import BadModel, MissedGate
-from sartor_core.form import described
+from sartor_core.imaging.preprocessing import described
+from sartor_core.model.card import Card
+from sartor_core.statistics.metrics import Difference
 from sartor_core.text import quoted
-from sartor_server.models.loading import Model
+from sartor_server.models.served_model import ServedModel
 from sartor_server.settings import Gate
 
 
-def check_candidate(candidate: Model, replaces: Card | None, gate: Gate | None) -> None:
+def check_candidate(candidate: ServedModel, replaces: Card | None, gate: Gate | None) -> None:
     """The server and `sartor publish` both run this."""
     if replaces:
         _check_can_replace(candidate.card, replaces)
@@ -22,20 +21,17 @@ def share_test_data(one: Card, other: Card) -> bool:
     if one.test_fingerprint and one.test_fingerprint == other.test_fingerprint:
         return True
     # Older cards, and those of resized images, can be matched by their training data.
-    sizes = [it.metrics.get("test_images") for it in (one, other)]
-    marks = [(it.data and it.data.fingerprint, it.labels) for it in (one, other)]
+    sizes = [card.metrics.get("test_images") for card in (one, other)]
+    marks = [(card.data and card.data.fingerprint, card.labels) for card in (one, other)]
     return bool(sizes[0] and marks[0][0]) and sizes[0] == sizes[1] and marks[0] == marks[1]
 
 
 def check_not_worse(candidate: Card, live: Card) -> None:
-    """Clearly worse means by more than the 95% margin of the difference."""
-    from sartor_core.metrics import Z_95
-
-    new, old = (it.metrics["test_accuracy"] for it in (candidate, live))
-    images = live.metrics["test_images"]
-    if old - new > Z_95 * math.sqrt((new * (1 - new) + old * (1 - old)) / images):
+    new, old = (card.metrics["test_accuracy"] for card in (candidate, live))
+    images = int(live.metrics["test_images"])
+    if Difference.of_accuracies(old, new, images).verdict == "worse":
         raise MissedGate(
-            f"it gets {new:.2%} of the {images:,.0f} test images right, and the live version "
+            f"it gets {new:.2%} of the {images:,} test images right, and the live version "
             f"{old:.2%}. To publish it anyway, give --allow-worse"
         )
 
@@ -53,12 +49,11 @@ def _check_can_replace(candidate: Card, current: Card) -> None:
     )
 
 
-def _check_gate(model: Model, gate: Gate) -> None:
+def _check_gate(model: ServedModel, gate: Gate) -> None:
     from sartor_core.datasets.matching import examples_for
-    from sartor_core.metrics import Outcomes
 
     examples, _ = examples_for(model.card, gate.data)
-    accuracy = Outcomes.of(examples.labels, model.run(examples.images).probabilities).accuracy
+    accuracy = (model.runner.run(examples.images).label_ids == examples.labels).mean()
     if accuracy < gate.min_accuracy:
         raise MissedGate(
             f"its accuracy on the gate data is {accuracy:.2%}, below {gate.min_accuracy:.2%}"

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from sartor_core import files, model_file
-from sartor_core.card import Card
+from sartor_core import files
 from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput, BadModel
 from sartor_core.files import read_at_most
 from sartor_core.limits import MAX_MODEL_BYTES
-from sartor_core.terminal import say
+from sartor_core.model import model_file
+from sartor_core.model.card import Card
+from sartor_core.progress import remark
 from sartor_core.text import quoted
-from sartor_server.models import discovery, loading, policy, rollout
+from sartor_server.models import discovery, policy, rollout
 from sartor_server.models.discovery import Slot, Source
 from sartor_server.models.rollout import ON_TRIAL, Rollout
+from sartor_server.models.served_model import ServedModel
 from sartor_server.settings import Gate
 
 
@@ -39,7 +41,7 @@ def publish(file: Path, folder: Path, name: str, trial: Rollout | None, checks: 
         raise BadInput(f"--name {quoted(name)} must be letters, digits, dots, dashes and spaces")
     try:
         content = read_at_most(file, MAX_MODEL_BYTES)
-        model = loading.load(Slot(name, 0), content, usable_cpus())
+        model = ServedModel(Slot(name, 0), content, usable_cpus())
         policy.check_candidate(model, None, checks.gate)
         with _exclusive(folder, create=not trial):
             _check_against_folder(model, folder, trial, checks)
@@ -53,7 +55,7 @@ def publish(file: Path, folder: Path, name: str, trial: Rollout | None, checks: 
 
 
 def _check_against_folder(
-    model: loading.Model, folder: Path, trial: Rollout | None, checks: Checks
+    model: ServedModel, folder: Path, trial: Rollout | None, checks: Checks
 ) -> None:
     sources, name = _sources(folder), model.name
     live = _live(sources, name)
@@ -96,7 +98,9 @@ def roll_back(folder: Path, name: str | None) -> tuple[Slot, Slot]:
         name = _named(sources, folder, name)
         live = _live(sources, name)
         undone = _on_trial(sources, name, live) or (live.slot if live else None)
-        remaining = _live({slot: it for slot, it in sources.items() if slot != undone}, name)
+        remaining = _live(
+            {slot: source for slot, source in sources.items() if slot != undone}, name
+        )
         if not (undone and remaining):
             raise BadInput(f"{name} has no earlier version to go back to")
         rollout.write(sources[undone].path.parent, Rollout("rolled back"))
@@ -121,7 +125,7 @@ def _compare_cards(card: Card, live: _Version) -> None:
     if policy.share_test_data(card, live.card):
         policy.check_not_worse(card, live.card)
     else:
-        say(f"Version {live.slot.version} has other test images, so the cards are not compared.")
+        remark(f"Version {live.slot.version} has other test images, so the cards are not compared.")
 
 
 def _sources(folder: Path) -> dict[Slot, Source]:
@@ -141,13 +145,13 @@ def _named(sources: dict[Slot, Source], folder: Path, name: str | None) -> str:
 
 
 def _live(sources: dict[Slot, Source], name: str) -> _Version | None:
-    slots = (it for it in discovery.newest_first(sources, name) if sources[it].role == "live")
+    slots = (slot for slot in discovery.newest_first(sources, name) if sources[slot].role == "live")
     return next(filter(None, (_whole(slot, sources[slot]) for slot in slots)), None)
 
 
 def _on_trial(sources: dict[Slot, Source], name: str, live: _Version | None) -> Slot | None:
-    above = (it for it in discovery.newest_first(sources, name) if not live or it > live.slot)
-    return next((it for it in above if sources[it].role in ON_TRIAL), None)
+    above = (slot for slot in discovery.newest_first(sources, name) if not live or slot > live.slot)
+    return next((slot for slot in above if sources[slot].role in ON_TRIAL), None)
 
 
 def _whole(slot: Slot, source: Source) -> _Version | None:

@@ -8,7 +8,7 @@ from functools import cached_property
 from sartor_core.errors import ModelNotFound, SartorError, Unavailable
 from sartor_core.text import quoted
 from sartor_server.models.discovery import Slot, Source
-from sartor_server.models.loading import Model
+from sartor_server.models.served_model import ServedModel
 
 _GOLDEN_STEP = 100 * (5**0.5 - 1) / 2
 
@@ -17,13 +17,13 @@ _GOLDEN_STEP = 100 * (5**0.5 - 1) / 2
 class Release:
     """The versions of one name that get its unpinned requests."""
 
-    live: Model
-    canary: Model | None = None
+    live: ServedModel
+    canary: ServedModel | None = None
     traffic: float = 0  # the canary's, in percent
-    shadow: Model | None = None
+    shadow: ServedModel | None = None
     last_rollout: int = 0  # the highest version that was part of a rollout or a rollback
 
-    def __iter__(self) -> Iterator[Model]:
+    def __iter__(self) -> Iterator[ServedModel]:
         return filter(None, (self.live, self.canary, self.shadow))
 
     def __str__(self) -> str:
@@ -47,7 +47,9 @@ class Listing:
 
     default_name: str = ""
     releases: dict[str, Release] = field(default_factory=dict)
-    loaded: dict[Slot, Model] = field(default_factory=dict)  # those, and the ones that are pinned
+    loaded: dict[Slot, ServedModel] = field(
+        default_factory=dict
+    )  # those, and the ones that are pinned
     sources: dict[Slot, Source] = field(default_factory=dict)  # on disk
     refused: dict[Slot, str] = field(default_factory=dict)  # with the reasons
 
@@ -58,9 +60,11 @@ class Listing:
         return self.releases | {"": default} if default else self.releases
 
     @cached_property
-    def shadows(self) -> dict[Model, Model]:
+    def shadows(self) -> dict[ServedModel, ServedModel]:
         """By the live model that each follows."""
-        return {it.live: it.shadow for it in self.releases.values() if it.shadow}
+        return {
+            release.live: release.shadow for release in self.releases.values() if release.shadow
+        }
 
     def slots(self) -> list[Slot]:
         """Every version that a request may pin, loaded or not."""
@@ -83,7 +87,7 @@ class Listing:
             raise ModelNotFound(f"there is no version {version}; the versions are {listed}")
         return slot
 
-    def find(self, name: str = "", version: int = 0, digest: str = "") -> Model | None:
+    def find(self, name: str = "", version: int = 0, digest: str = "") -> ServedModel | None:
         """The live model or the pinned one. None means that it would have to be loaded."""
         if version:
             # With a digest, the caller has seen this version. It is told that it has changed.
@@ -96,7 +100,9 @@ class Listing:
         if digest in ("", live.digest):
             return live
         wanted = live.name, digest
-        return next((it for it in self.loaded.values() if (it.name, it.digest) == wanted), None)
+        return next(
+            (model for model in self.loaded.values() if (model.name, model.digest) == wanted), None
+        )
 
     def _no_model(self, name: str) -> SartorError:
         if not self.releases and not name:

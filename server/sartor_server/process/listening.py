@@ -3,6 +3,7 @@
 import socket
 import ssl
 from collections.abc import Iterator
+from functools import partial
 from typing import Protocol
 
 from sartor_core.errors import BadInput
@@ -11,8 +12,8 @@ from sartor_server.process.ports import listen
 from sartor_server.protocols import services
 from sartor_server.settings import Settings
 from sartor_server.transports import grpcio
-from sartor_server.transports.asgi import h2corn
-from sartor_server.transports.asgi.application import Application
+from sartor_server.transports.asgi import grpc, h2corn
+from sartor_server.transports.asgi.rest import Rest
 from sartor_server.transports.descriptors import Descriptors
 from sartor_server.transports.relay import Relay
 
@@ -36,33 +37,24 @@ def ports(settings: Settings, engine: Engine) -> Iterator[Port]:
         grpc_ports.append((settings.probe_port, services.PROBE_METHODS, False))
     shares = len(grpc_ports) + (_DESCRIPTORS_RELAYED if settings.takes_http10 else 1)
     descriptors = Descriptors(settings.max_connections, shares)
-    application = Application(settings, engine)
 
+    # Each port has one protocol, so that a firewall can open one without the other.
     for number, methods, with_tls in grpc_ports:
         if settings.grpc_stack == "grpcio":
             yield grpcio.Port(settings, engine, methods, number, with_tls)
         else:
             config = h2corn.configuration(settings, for_grpc=True, with_tls=with_tls)
-            listeners = listen(settings, number)
-            yield h2corn.Port(application, config, listeners, descriptors, settings.connection_age)
+            answer, listeners = partial(grpc.answer, engine, methods), listen(settings, number)
+            yield h2corn.Port(answer, config, listeners, descriptors, settings.connection_age)
 
     config = h2corn.configuration(settings, for_grpc=False, with_tls=has_tls)
-    listeners = listen(settings, settings.http_port)
+    application, listeners = Rest(settings, engine).answer, listen(settings, settings.http_port)
     if not settings.takes_http10:
         yield h2corn.Port(application, config, listeners, descriptors)
         return
-    private = _private_listener(settings)
+    private = socket.create_server(("127.0.0.1", 0), backlog=settings.max_connections)
     inner = h2corn.Port(application, config, [private], descriptors)
     yield Relay(listeners, inner, private.getsockname(), descriptors.for_each_port)
-
-
-def _private_listener(settings: Settings) -> socket.socket:
-    """The application tells protocols by port number, so this must not have a gRPC port's."""
-    while True:
-        listener = socket.create_server(("127.0.0.1", 0), backlog=settings.max_connections)
-        if listener.getsockname()[1] not in (settings.port, settings.probe_port):
-            return listener
-        listener.close()
 
 
 def check_tls(settings: Settings) -> None:

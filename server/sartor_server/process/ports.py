@@ -25,7 +25,10 @@ def with_free_ports(settings: Settings) -> Settings:
         for name in ("port", "http_port", "probe_port"):
             if (port := getattr(settings, name)) is not None:
                 try:
-                    trials = [held.enter_context(it) for it in _listen(settings.host, port, False)]
+                    trials = [
+                        held.enter_context(listener)
+                        for listener in _listen(settings.host, port, False)
+                    ]
                 except OSError as error:
                     flag = f"--{name.replace('_', '-')}"
                     raise _refusal(settings, port, error, flag) from error
@@ -46,7 +49,7 @@ def _listen(host: str, port: int, shared: bool) -> list[socket.socket]:
     flags = socket.AI_PASSIVE if host in _EVERY_ADDRESS else 0
     found = socket.getaddrinfo(name, port, type=socket.SOCK_STREAM, flags=flags)
     addresses = dict.fromkeys((family, address) for family, *_, address in found)
-    usable = [it for it in addresses if _exists(*it)] or list(addresses)
+    usable = [address for address in addresses if _exists(*address)] or list(addresses)
     with ExitStack() as opened:
         listeners: list[socket.socket] = []
         for family, (ip, _, *scope) in usable:

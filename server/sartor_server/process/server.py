@@ -11,10 +11,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from sartor_core.allocator import keep_freed_memory
+from sartor_server import metrics
 from sartor_server.engine.engine import Engine
 from sartor_server.models.catalog import Catalog
 from sartor_server.models.handover import Handover
-from sartor_server.process import listening
+from sartor_server.process import listening, logs
 from sartor_server.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -24,13 +25,8 @@ _YOUNG_OBJECTS = 20_000  # before a collection; the default is fewer than one bu
 _LAST_ANSWERS = 1.0  # seconds that they get to leave in
 
 
-def run(
-    settings: Settings,
-    handover: Handover,
-    on_ready: Callable[[], None],
-    beat: Callable[[], None] = lambda: None,
-) -> None:
-    """Serve until SIGTERM or Ctrl-C. `beat` is called often, for as long as calls are answered."""
+def run(settings: Settings, handover: Handover, on_ready: Callable[[], None]) -> None:
+    """Serve until SIGTERM or Ctrl-C."""
     keep_freed_memory()
     _let_threads_finish_their_turn()
     listening.check_tls(settings)
@@ -38,15 +34,15 @@ def run(
     catalog.start()
 
     async def serve() -> None:
-        await Server(settings, catalog, beat).serve(on_ready)
+        await Server(settings, catalog).serve(on_ready)
 
     # Unlike `asyncio.run`, this does not wait for connections that have outlived the grace.
-    _new_loop().run_until_complete(serve())
+    with logs.native_lines_filtered():
+        _new_loop().run_until_complete(serve())
 
 
 class Server:
-    def __init__(self, settings: Settings, catalog: Catalog, beat: Callable[[], None]) -> None:
-        self._beat = beat
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._settings = settings
         self._catalog = catalog
         self._engine = Engine(settings, catalog, settings.cpus_per_worker)
@@ -60,7 +56,6 @@ class Server:
             await port.start()
         gc.freeze()  # later collections need not walk the imported modules
         gc.set_threshold(_YOUNG_OBJECTS)
-        self._beat()
         on_ready()
 
         chores = [
@@ -82,7 +77,6 @@ class Server:
             self._engine.flush_metrics()  # they are the last to hold on to a withdrawn model
 
     async def _sweep(self) -> None:
-        self._beat()
         self._engine.sweep()
         for port in self._ports:
             if not self._engine.is_stopping:
@@ -90,6 +84,7 @@ class Server:
 
     async def _flush(self) -> None:
         self._engine.flush_metrics()
+        await asyncio.to_thread(metrics.exchange, metrics.own(), False)
 
     async def _drain(self) -> None:
         log.info("Stopping: answering the work that was accepted")

@@ -2,20 +2,21 @@
 
 import logging
 import multiprocessing
-import os
 import shutil
 import signal
 import tempfile
+import threading
 import time
 from collections.abc import Callable
-from ctypes import c_long
+from concurrent.futures import Future
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-
-from prometheus_client import multiprocess
+from typing import Any
 
 from sartor_core.cpus import follow_parent
 from sartor_core.errors import SartorError, ServerFault
+from sartor_server import metrics
 from sartor_server.models.handover import Handover
 from sartor_server.process import logs
 from sartor_server.settings import Settings
@@ -30,17 +31,16 @@ _SETTLED = 10.0  # seconds of serving, after which a worker's end is not a failu
 
 
 class Worker:
-    """One place among the workers, and the process that fills it."""
+    """One place among the workers, and the process that fills it.
 
-    def __init__(self, settings: Settings, shared: str) -> None:
-        self._settings, self._shared = settings, shared
+    The process sends its metrics twice a second, which also shows that it is not frozen.
+    """
+
+    def __init__(self, settings: Settings, shared: str, everyone: list["Worker"]) -> None:
+        self._settings, self._shared, self._everyone = settings, shared, everyone
         self._backoff = 0.0
-        self._silence = self._last_beats = 0
+        self.values: metrics.Values = {}
         self._start(is_replacement=False)
-
-    def await_ready(self) -> None:
-        if error := self._outcome():
-            raise error
 
     def tend(self) -> None:
         """Call this at every look."""
@@ -50,47 +50,51 @@ class Worker:
         elif not self.process.is_alive():
             self._plan_restart()
         else:
-            self._silence = self._silence + 1 if self._beats.value == self._last_beats else 0
-            self._last_beats = self._beats.value
-            if self._silence == (_FROZEN if self._last_beats else _FROZEN_STARTING):
+            self._silence += 1
+            if self._silence == (_FROZEN if self.fault.done() else _FROZEN_STARTING):
                 log.error("Worker %s is frozen, and is being killed", self.process.pid)
                 self.process.kill()
 
     def _start(self, is_replacement: bool) -> None:
         context = multiprocessing.get_context("spawn")  # gRPC does not survive a fork
-        self._report, sender = context.Pipe(duplex=False)
-        self._beats = context.RawValue(c_long, 0)
-        arguments = self._settings, self._shared, sender, self._beats, is_replacement
+        pipe, its_end = context.Pipe()
+        arguments = self._settings, self._shared, its_end, self.values, is_replacement
         self.process = context.Process(target=_work, args=arguments)
         # A worker inherits this, so Ctrl-C cannot break into its imports; we stop it ourselves.
         ours = signal.signal(signal.SIGINT, signal.SIG_IGN)
         self.process.start()
         signal.signal(signal.SIGINT, ours)
-        sender.close()
-        self._started_at, self._restart_at = time.monotonic(), 0.0
-        self._silence = self._last_beats = 0
+        its_end.close()
+        self._started_at, self._restart_at, self._silence = time.monotonic(), 0.0, 0
+        self.fault = Future[SartorError | None]()  # None once it serves
+        threading.Thread(target=self._listen, args=(pipe, self.fault), daemon=True).start()
+
+    def _listen(self, pipe: "Connection[Any, Any]", fault: Future[SartorError | None]) -> None:
+        with suppress(EOFError, OSError), pipe:
+            while True:
+                message, self._silence = pipe.recv(), 0
+                if not isinstance(message, tuple):
+                    fault.set_result(message)
+                    continue
+                self.values, wants_all = message
+                pipe.send([worker.values for worker in self._everyone] if wants_all else [])
+        self.values = metrics.without_gauges(self.values)
+        if not fault.done():
+            fault.set_result(ServerFault("a worker died while starting"))
 
     def _plan_restart(self) -> None:
-        multiprocess.mark_process_dead(self.process.pid)
-        had_started, now = bool(self._beats.value), time.monotonic()
-        if had_started and now - self._started_at > _SETTLED:
+        fault, now = self.fault.result(), time.monotonic()
+        if not fault and now - self._started_at > _SETTLED:
             self._backoff = 0.0
+        ending = f"{self.process.exitcode}: {fault}" if fault else self.process.exitcode
         log.warning(
-            "Worker %s ended with %s%s; another starts in %g s",
+            "Worker %s ended with %s; another starts in %g s",
             self.process.pid,
-            self.process.exitcode,
-            "" if had_started else f": {self._outcome() or 'it had just started'}",
+            ending,
             self._backoff,
         )
         self._restart_at = now + self._backoff
         self._backoff = min(max(2 * self._backoff, _FIRST_BACKOFF), _LONGEST_BACKOFF)
-
-    def _outcome(self) -> SartorError | None:
-        try:
-            outcome: SartorError | None = self._report.recv()
-        except EOFError:
-            return ServerFault("a worker died while starting")
-        return outcome
 
 
 def supervise(settings: Settings, on_ready: Callable[[], None]) -> None:
@@ -99,12 +103,12 @@ def supervise(settings: Settings, on_ready: Callable[[], None]) -> None:
         signal.signal(number, lambda number, _: stopping.append(number))
 
     with tempfile.TemporaryDirectory(prefix="sartor-") as shared:
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared  # workers read it on import
-        Path(shared, "models").mkdir()
-        workers = [Worker(settings, shared) for _ in range(settings.workers)]
+        workers: list[Worker] = []
+        workers += [Worker(settings, shared, workers) for _ in range(settings.workers)]
         try:
             for worker in workers:
-                worker.await_ready()
+                if fault := worker.fault.result():
+                    raise fault
             on_ready()
             while not stopping:
                 for worker in workers:
@@ -129,22 +133,29 @@ def _stop(workers: list[Worker], seconds: float) -> None:
 def _work(
     settings: Settings,
     shared: str,
-    report: "Connection[object, object]",
-    beats: c_long,
+    pipe: "Connection[Any, Any]",
+    counted: metrics.Values,
     is_replacement: bool,
 ) -> None:
     from sartor_server.process import server
 
-    def beat() -> None:
-        beats.value += 1
+    def exchange(own: metrics.Values, wants_all: bool) -> list[metrics.Values]:
+        with turn:
+            pipe.send((own, wants_all))
+            return list(pipe.recv())
 
+    def report(fault: SartorError | None = None) -> None:
+        with turn:
+            pipe.send(fault)
+
+    turn, metrics.exchange = threading.Lock(), exchange
+    metrics.resume(counted)
     logs.configure(settings.log_format)
     follow_parent()
-    handover = Handover(Path(shared, "models"), is_replacement)
     try:
-        server.run(settings, handover, lambda: report.send(None), beat)
+        server.run(settings, Handover(Path(shared), is_replacement), report)
     except SartorError as error:
-        report.send(error)
+        report(error)
     finally:
         if (parent := multiprocessing.parent_process()) and not parent.is_alive():
             shutil.rmtree(shared, ignore_errors=True)

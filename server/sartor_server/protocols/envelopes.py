@@ -1,21 +1,27 @@
-"""Parses protobuf requests around their pixels, without copying those or trusting the rest."""
+"""Handles what surrounds a message's pixels, without copying those or trusting the rest.
+
+A caller's messages, and their answers, usually differ only in their pixels and probabilities. So
+the rest is parsed or encoded once, and `cached`.
+"""
 
 from collections.abc import Callable, Container
 from functools import lru_cache
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
-from sartor_core import wire
 from sartor_core.errors import TooLarge
 from sartor_core.limits import MIB
-from sartor_core.wire import Buffer
+from sartor_core.protocol import wire
+from sartor_core.protocol.wire import Buffer
 
 Request = TypeVar("Request")
 
 _MAX_ENVELOPE = MIB  # parsed, a message of tiny fields takes dozens of times its size
-_MAX_REMEMBERED = 512  # bytes
-_REMEMBERED = 256  # messages
+MAX_CACHED = 512  # bytes
+_CACHED = 256  # messages
 _FIELDS_SEARCHED = 32
+
+cached = lru_cache(_CACHED)
 
 
 class _Layout(NamedTuple):
@@ -25,15 +31,12 @@ class _Layout(NamedTuple):
 
 
 class Parser(Generic[Request]):
-    """A caller's messages usually differ only in their pixels, so the rest is parsed once.
-
-    `parse` must depend on its bytes alone, since its result is remembered across model swaps.
-    """
+    """`parse` must depend on its bytes alone, since its result is kept across model swaps."""
 
     def __init__(self, pixels_field: int, parse: Callable[[Buffer], Request]) -> None:
         self._field = pixels_field
         self._parse = parse
-        self._parse_remembered = lru_cache(_REMEMBERED)(parse)
+        self._parse_cached = cached(parse)
         self._layouts: dict[int, _Layout] = {}  # by the message's length
 
     def read(self, message: Buffer) -> tuple[Request, Buffer | None]:
@@ -45,7 +48,7 @@ class Parser(Generic[Request]):
             return self._parse(message), None
         head, field_start, stop = layout
         rest = head[:field_start] + message[stop:]
-        parse = self._parse_remembered if len(rest) <= _MAX_REMEMBERED else self._parse
+        parse = self._parse_cached if len(rest) <= MAX_CACHED else self._parse
         return parse(rest), message[len(head) : stop]
 
     def _find_pixels(self, message: Buffer) -> _Layout | None:
@@ -53,8 +56,8 @@ class Parser(Generic[Request]):
         for number, end, content in islice(wire.fields(message), _FIELDS_SEARCHED):
             if number == self._field and content is not None:
                 layout = _Layout(bytes(message[: end - len(content)]), start, end)
-                if len(layout.head) <= _MAX_REMEMBERED:
-                    if len(self._layouts) >= _REMEMBERED:
+                if len(layout.head) <= MAX_CACHED:
+                    if len(self._layouts) >= _CACHED:
                         self._layouts.clear()
                     self._layouts[len(message)] = layout
                 return layout

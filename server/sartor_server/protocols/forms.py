@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from sartor_core.errors import BadInput, TooLarge
 from sartor_core.limits import MAX_FILES_PER_REQUEST
+from sartor_core.protocol.wire import Buffer, joined
 from sartor_core.text import quoted
-from sartor_core.wire import Buffer, joined
 
 
 @dataclass
@@ -16,7 +16,7 @@ class _Part:
     pieces: list[memoryview] = field(default_factory=list)
 
 
-def files(content_type: bytes, body: Buffer, options: Container[str]) -> list[Buffer]:
+def files(content_type: bytes, options: Container[str], body: Buffer) -> list[Buffer]:
     """A text field is an error: it is no image, and ignoring it could hide a misplaced option."""
     found: list[Buffer] = []
     for part in _parts(content_type, body):

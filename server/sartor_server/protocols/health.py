@@ -7,14 +7,14 @@ from http import HTTPStatus
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from sartor_core.errors import ModelNotFound, Unavailable
+from sartor_core.protocol.wire import Buffer
 from sartor_core.text import quoted
-from sartor_core.wire import Buffer
-from sartor_server.engine.call import Call, Route
+from sartor_server import metrics
+from sartor_server.calls.call import Call, Route
 from sartor_server.engine.engine import Engine
 from sartor_server.protocols import classifier, rpc
 from sartor_server.protocols.http import Endpoint, Request, Response, json_response
 from sartor_server.protocols.open_inference import grpc as open_inference
-from sartor_server.telemetry import metrics
 
 SERVICE = "grpc.health.v1.Health"
 _KNOWN = {"", classifier.SERVICE, open_inference.SERVICE}
@@ -59,11 +59,11 @@ async def ready(engine: Engine, _call: Call, _request: Request) -> Response:
 async def scrape(engine: Engine, _call: Call, _request: Request) -> Response:
     """Read the metrics, in the text format of Prometheus."""
     engine.flush_metrics()
-    return Response(_PROMETHEUS_TEXT, metrics.exposition())
+    return Response(_PROMETHEUS_TEXT, await asyncio.to_thread(metrics.exposition))
 
 
 METHODS = rpc.service(
-    SERVICE, Check=rpc.Unary(rpc.PROBE, check), Watch=rpc.Subscription(rpc.PROBE, watch)
+    SERVICE, Check=rpc.Unary(rpc.PROBE, check), Watch=rpc.ServerStream(rpc.PROBE, watch)
 )
 
 _HTTP_PROBE = Route("v2/health", needs_token=False, can_be_refused=False)

@@ -8,9 +8,9 @@ from typing import Any
 import orjson
 
 from sartor_core.errors import BadInput
+from sartor_core.protocol.wire import Buffer
 from sartor_core.text import quoted
-from sartor_core.wire import Buffer
-from sartor_server.engine.call import Call, Route
+from sartor_server.calls.call import Call, Route
 from sartor_server.engine.engine import Engine
 
 Headers = Sequence[tuple[bytes, bytes]]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from sartor_core.inference.answers import FLAGS
 from sartor_server.protocols.http import Endpoint
 from sartor_server.protocols.open_inference.rules import server_metadata
 
@@ -37,7 +38,7 @@ _PREDICTION = _object(
         "confidence": _NUMBER,
         "probabilities": {"type": "object", "additionalProperties": _NUMBER},
     },
-    unfamiliar=_FLAG,
+    **dict.fromkeys(FLAGS, _FLAG),
     picture={"type": "string", "contentEncoding": "base64"},
 )
 _FILE_FAILURE = _object({"error": _TEXT, "blank": _FLAG})
@@ -108,7 +109,9 @@ def describe(endpoints: Iterable[Endpoint]) -> Schema:
         "openapi": "3.1.0",
         "info": {"title": "Sartor", "version": server_metadata()["version"]},
         "servers": [{"url": "."}],  # relative, so that it holds under a proxy's prefix
-        "paths": {it.path: {it.method.lower(): _operation(it)} for it in endpoints},
+        "paths": {
+            endpoint.path: {endpoint.method.lower(): _operation(endpoint)} for endpoint in endpoints
+        },
         "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
     }
 

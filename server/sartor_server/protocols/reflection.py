@@ -9,11 +9,11 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from sartor.inference import inference_pb2
 from sartor.v1 import classifier_pb2
-from sartor_core.statuses import number_of
-from sartor_core.wire import Buffer
-from sartor_server.engine.call import Call, Route
+from sartor_core.protocol.statuses import number_of
+from sartor_core.protocol.wire import Buffer
+from sartor_server.calls.call import Call, Route
+from sartor_server.calls.failures import Failure
 from sartor_server.engine.engine import Engine
-from sartor_server.engine.failures import Failure
 from sartor_server.protocols import rpc
 
 
@@ -43,7 +43,7 @@ def _servicer() -> reflection.ReflectionServicer:
     pool = descriptor_pool.DescriptorPool()
     for file in files:
         pool.Add(file)
-    services = [f"{file.package}.{it.name}" for file in files for it in file.service]
+    services = [f"{file.package}.{service.name}" for file in files for service in file.service]
     return reflection.ReflectionServicer(services, pool)
 
 
@@ -53,7 +53,7 @@ def _file(module: ModuleType, old: str = "", new: str = "") -> descriptor_pb2.Fi
 
 
 METHODS: dict[str, rpc.Method] = {
-    f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo": rpc.Conversation(
+    f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo": rpc.BidiStream(
         Route("Reflection"), describe, _refuse
     )
     for version in ("v1", "v1alpha")

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from sartor_core.errors import BadInput
-from sartor_core.wire import Buffer
-from sartor_server.engine.admission import SMALL
-from sartor_server.engine.call import Call, Route
+from sartor_core.protocol.wire import Buffer
+from sartor_server.calls.admission import SMALL
+from sartor_server.calls.call import Call, Route
+from sartor_server.calls.failures import Failure
+from sartor_server.calls.streams import Stream, StreamMessage
 from sartor_server.engine.engine import Engine
-from sartor_server.engine.failures import Failure
-from sartor_server.engine.streams import Stream, StreamMessage
 
 Handler = Callable[[Engine, Call, Buffer], Awaitable[bytes]]
 
@@ -42,7 +42,7 @@ class Unary:
 
 
 @dataclass(frozen=True)
-class Conversation:
+class BidiStream:
     """Answers each message in order. A caller who does not read is not read from either."""
 
     route: Route
@@ -70,7 +70,7 @@ class Conversation:
 
 
 @dataclass(frozen=True)
-class Subscription:
+class ServerStream:
     """One request, and answers for as long as the caller stays."""
 
     route: Route
@@ -84,11 +84,11 @@ class Subscription:
                 call.end_sending()
 
 
-Method = Unary | Conversation | Subscription
+Method = Unary | BidiStream | ServerStream
 
 PROBE = Route("", needs_token=False, can_be_refused=False, max_bytes=SMALL)
 
 
 def service(name: str, **methods: Method) -> dict[str, Method]:
     """The methods by their paths."""
-    return {f"/{name}/{method}": it for method, it in methods.items()}
+    return {f"/{name}/{method}": handler for method, handler in methods.items()}

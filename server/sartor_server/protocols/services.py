@@ -1,8 +1,8 @@
 """Everything that the server answers."""
 
 from sartor_core.errors import Unimplemented
-from sartor_core.wire import Buffer
-from sartor_server.engine.call import Call, Route
+from sartor_core.protocol.wire import Buffer
+from sartor_server.calls.call import Call, Route
 from sartor_server.engine.engine import Engine
 from sartor_server.protocols import (
     classifier,

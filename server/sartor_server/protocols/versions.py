@@ -1,7 +1,6 @@
 """Listing the versions and taking feedback on them, over gRPC and over HTTP."""
 
 import asyncio
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -9,17 +8,18 @@ import orjson
 
 from sartor.v1 import classifier_pb2 as pb
 from sartor_core.errors import BadInput, ModelNotFound
+from sartor_core.protocol.wire import Buffer
 from sartor_core.text import quoted
-from sartor_core.wire import Buffer
-from sartor_server.engine.admission import SMALL
-from sartor_server.engine.call import Call, Route
+from sartor_server import metrics
+from sartor_server.calls.admission import SMALL
+from sartor_server.calls.call import Call, Route
 from sartor_server.engine.engine import Engine
 from sartor_server.models import inventory
 from sartor_server.models.routing import Listing
 from sartor_server.protocols import classifier, rpc
 from sartor_server.protocols.http import Endpoint, Request, Response, json_response
 from sartor_server.protocols.open_inference.rules import version_number
-from sartor_server.telemetry import metrics, statistics
+from sartor_server.telemetry import statistics
 
 _FEEDBACK_KEYS = ("model", "version", "predicted", "actual")
 
@@ -42,6 +42,7 @@ def _as_message(listing: Listing, request: pb.ListModelsRequest, server_id: str)
             card=entry.card.to_json(),
             role=entry.role,
             traffic=entry.traffic,
+            seconds_per_image=entry.seconds_per_image,
             statistics=counted.get((entry.name, entry.version)),
         )
     for (name, version), reason in refused.items():
@@ -60,9 +61,9 @@ def _as_json(listing: Listing, loaded_only: bool) -> dict[str, Any]:
     return {
         "default_model": listing.default_name,
         "models": [
-            {"model": it.name, "version": it.version, "digest": it.digest}
-            | {"role": it.role, "traffic": it.traffic, "card": asdict(it.card)}
-            for it in entries
+            {"model": entry.name, "version": entry.version, "digest": entry.digest}
+            | {"role": entry.role, "traffic": entry.traffic, "card": entry.card.to_dict()}
+            for entry in entries
         ],
         "refused": [
             {"model": name, "version": version, "reason": reason}
@@ -107,7 +108,7 @@ async def _count(listing: Listing, name: str, version: int, predicted: str, actu
         if label not in model.card.labels:
             labels = quoted(model.card.labels, 600)
             raise BadInput(f"`{field}` is {quoted(label)}, but {slot.name} has the labels {labels}")
-    metrics.FEEDBACK.labels(*slot, "right" if predicted == actual else "wrong").inc()
+    metrics.FEEDBACK.add(1, "right" if predicted == actual else "wrong", of=slot)
 
 
 METHODS = rpc.service(

@@ -1,78 +1,90 @@
-"""Watches what the models see and say. Each run costs a few appends; `flush` does the sums."""
+"""Watches what the models see and say. Each run costs a few appends, and the sums come later."""
 
+from collections import deque
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from sartor_core.arrays import Pixels
-from sartor_core.drift import Answers
-from sartor_core.scores import UNFAMILIAR_DISTANCE, Scores
-from sartor_server.telemetry import metrics
-from sartor_server.telemetry.drift import RECENT_RUNS, RecentTraffic
-from sartor_server.telemetry.metrics import Model
+from sartor_core.inference.answers import DISTANCES, Answers
+from sartor_core.statistics import drift
+from sartor_core.statistics.drift import AnswerSums
+from sartor_server import metrics
+from sartor_server.models.served_model import ServedModel
 
-_FEW_RUNS = 64
-_MOST_UNCOUNTED = 100_000  # probabilities; they are counted while still in the cache
-
-
-class _Tally:
-    def __init__(self, classes: int) -> None:
-        self.by_class, self.by_tenth = np.zeros(classes, int), np.zeros(10, int)
-        self.confidence, self.unfamiliar, self.distance = 0.0, 0, 0.0
-
-    def add(self, runs: list[Scores]) -> None:
-        if runs[0].distances is not None:
-            distances = np.concatenate([it.distances for it in runs if it.distances is not None])
-            self.unfamiliar += int(np.sum(distances > UNFAMILIAR_DISTANCE))
-            self.distance += float(distances.sum())
-        if len(runs) > _FEW_RUNS:  # then one search for the labels is quicker than many
-            runs = [Scores(np.concatenate([it.probabilities for it in runs]))]
-        label_ids, confidences = map(np.concatenate, zip(*(it.best() for it in runs), strict=True))
-        self.by_class += np.bincount(label_ids, minlength=len(self.by_class))
-        self.by_tenth += np.bincount((confidences * 9.99999).astype(np.uint8), minlength=10)[:10]
-        self.confidence += float(confidences.sum())
+_MOST_UNCOUNTED = 100_000  # probabilities; answers are counted while still in the cache
+_SAMPLED_RUNS, _SAMPLE_PER_RUN = 64, 32  # between two flushes
+_LEAST, _ENOUGH = 32, 256  # images on which drift is judged
 
 
 class Monitor:
     def __init__(self) -> None:
-        self._runs: dict[Model, list[Scores]] = {}
-        self._uncounted = 0
-        self._tallies: dict[Model, _Tally] = {}
-        self._recent: WeakKeyDictionary[Model, RecentTraffic] = WeakKeyDictionary()
+        self._active: dict[ServedModel, _Traffic] = {}  # since the last flush
+        self._known: WeakKeyDictionary[ServedModel, _Traffic] = WeakKeyDictionary()
 
-    def observe(self, model: Model, images: Pixels, scores: Scores) -> None:
-        if self._uncounted > _MOST_UNCOUNTED:
-            self._count()
-        if not (runs := self._runs.get(model)):
-            runs = self._runs[model] = []
-            if model not in self._recent:
-                self._recent[model] = RecentTraffic()
-        if len(runs) < RECENT_RUNS:
-            self._recent[model].sample(images)
-        runs.append(scores)
-        self._uncounted += scores.probabilities.size
+    def observe(self, model: ServedModel, images: Pixels, answers: Answers) -> None:
+        if not (traffic := self._active.get(model)):
+            traffic = self._active[model] = self._known.setdefault(model, _Traffic())
+        if traffic.sampled < _SAMPLED_RUNS:
+            traffic.sampled += 1
+            traffic.pixels.append(images[:: len(images) // _SAMPLE_PER_RUN + 1].tobytes())
+        if traffic.uncounted > _MOST_UNCOUNTED:
+            traffic.count(model)
+        traffic.runs.append(answers)
+        traffic.uncounted += answers.probabilities.size
 
-    def flush(self, calls: int, held_bytes: int) -> None:
-        self._count()
-        while self._tallies:
-            model, tally = self._tallies.popitem()
-            version = model.name, model.version
-            metrics.IMAGES.labels(*version).inc(int(tally.by_class.sum()))
-            if model.card.marks_unfamiliar:
-                metrics.UNFAMILIAR.labels(*version).inc(tally.unfamiliar)
-            for label, count in zip(model.card.labels, tally.by_class.tolist(), strict=True):
-                metrics.PREDICTIONS.labels(*version, label).inc(count)
-            for tenth, count in enumerate(tally.by_tenth.tolist()):
-                metrics.CONFIDENCE.labels(*version, f"0.{tenth}").inc(count)
-            self._recent[model].update(
-                model, Answers(tally.by_class, tally.confidence, tally.unfamiliar, tally.distance)
-            )
-        metrics.flush_requests()
-        metrics.CALLS.set(calls)
-        metrics.QUEUED.set(held_bytes)
+    def flush(self) -> None:
+        while self._active:
+            model, traffic = self._active.popitem()
+            traffic.count(model)
+            traffic.judge_drift(model)
 
-    def _count(self) -> None:
-        counted, self._runs, self._uncounted = self._runs, {}, 0
-        for model, runs in counted.items():
-            metrics.observe_all(metrics.BATCH_SIZE, [len(it.probabilities) for it in runs])
-            self._tallies.setdefault(model, _Tally(len(model.card.labels))).add(runs)
+
+class _Traffic:
+    """One model's."""
+
+    def __init__(self) -> None:
+        self.runs: list[Answers] = []
+        self.uncounted = self.sampled = 0
+        self.pixels: deque[bytes] = deque(maxlen=_SAMPLED_RUNS)
+        self._recent: deque[AnswerSums] = deque()
+        self._signals: dict[str, float] = {}
+
+    def count(self, model: ServedModel) -> None:
+        _, label_ids, confidences, extras, *_ = zip(*self.runs, strict=True)
+        self.runs, self.uncounted, slot = [], 0, model.slot
+        metrics.BATCH_SIZE.observe(list(map(len, label_ids)))
+        by_class = np.bincount(np.concatenate(label_ids), minlength=len(model.card.labels))
+        confidence = np.concatenate(confidences)
+        by_tenth = np.bincount((confidence * 9.99999).astype(np.uint8), minlength=10)[:10]
+        sums = {
+            name: np.concatenate([part[name] for part in extras]).sum().item() for name in extras[0]
+        }
+
+        metrics.IMAGES.add(len(confidence), of=slot)
+        for name in model.card.flags:
+            metrics.FLAGGED[name].add(sums[name], of=slot)
+        for label, count in zip(model.card.labels, by_class.tolist(), strict=True):
+            if count or not self._recent:  # each series starts with the first answer
+                metrics.PREDICTIONS.add(count, label, of=slot)
+        for tenth, count in enumerate(by_tenth.tolist()):
+            metrics.CONFIDENCE.add(count, f"0.{tenth}", of=slot)
+        extra_sums = sums.get("unfamiliar", 0), sums.get(DISTANCES, 0)
+        self._recent.append(AnswerSums(by_class, float(confidence.sum()), *extra_sums))
+
+    def judge_drift(self, model: ServedModel) -> None:
+        card, self.sampled = model.card, 0
+        sizes = deque(int(sums.by_class.sum()) for sums in self._recent)
+        while sum(sizes) - sizes[0] >= _ENOUGH:
+            del sizes[0], self._recent[0]
+        if sum(sizes) < _LEAST:
+            return
+        recent = AnswerSums(*map(sum, zip(*self._recent, strict=True)))  # type: ignore[arg-type]
+        self._signals |= drift.answer_drift(card, recent)
+        if sum(map(len, self.pixels)) >= _LEAST * card.image_bytes:
+            images = np.frombuffer(b"".join(self.pixels), np.uint8).reshape(-1, *card.shape)
+            self._signals["pixels"] = drift.pixel_drift(card.input_statistics, images)
+            self.pixels.clear()
+        for signal, value in self._signals.items():
+            metrics.DRIFT_SIGNAL.set(value, signal, of=model.slot)
+        metrics.DRIFT.set(max(self._signals.values()), of=model.slot)

@@ -2,31 +2,14 @@
 
 import logging
 import time
-from collections.abc import Mapping
-from typing import NamedTuple
 
+from sartor_server.calls.call import Call
 from sartor_server.settings import Settings
-from sartor_server.telemetry.metrics import Model
 
 log = logging.getLogger(__name__)
 
 SERVERS_FAULTS = ("INTERNAL", "RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED")
 MOST_LINES, PERIOD = 50, 10.0  # for each status, so that a flood of one hides no other
-
-
-class Record(NamedTuple):
-    """A request that has ended."""
-
-    id: str
-    route: str
-    status: str
-    reason: str
-    seconds: float
-    is_stream: bool
-    model: Model | None
-    images: int
-    stages: dict[str, float]  # seconds of queue, decode and run
-    metadata: Mapping[bytes, bytes]  # only for its trace context: the token is in there too
 
 
 class RequestLog:
@@ -35,29 +18,23 @@ class RequestLog:
         self._lines: dict[str, int] = {}
         self._period_ends = 0.0
 
-    def write(self, record: Record) -> None:
-        is_slow = record.seconds > self._slow and not record.is_stream
+    def write(self, call: Call) -> None:
+        is_slow = call.seconds > self._slow and not call.is_stream
         if not self._logs_all:
-            if record.status == "OK" and not is_slow:
+            if call.status == "OK" and not is_slow:
                 return
             self.flush()
-            self._lines[record.status] = lines = self._lines.get(record.status, 0) + 1
+            self._lines[call.status] = lines = self._lines.get(call.status, 0) + 1
             if lines > MOST_LINES:
                 return
-        fields = {
-            "request_id": record.id,
-            "route": record.route,
-            "status": record.status,
-            "seconds": round(record.seconds, 6),
-        } | {f"{stage}_seconds": round(it, 6) for stage, it in record.stages.items()}
-        text = f"Request {record.id}: {record.route} {record.status}"
-        text += f" in {1000 * record.seconds:,.1f} ms"
-        if model := record.model:
-            fields |= {"model": model.name, "version": model.version, "images": record.images}
-            text += f", {model.name} version {model.version}"
-        if record.reason:
-            text += f": {record.reason}"
-        level = logging.WARNING if is_slow or record.status in SERVERS_FAULTS else logging.INFO
+        fields = {"route": call.route.name, "seconds": round(call.seconds, 6)} | call.facts()
+        text = "Request {request_id}: {route} {status}".format(**fields)
+        text += f" in {1000 * call.seconds:,.1f} ms"
+        if "model" in fields:
+            text += ", {model} version {version}".format(**fields)
+        if call.reason:
+            text += f": {call.reason}"
+        level = logging.WARNING if is_slow or call.status in SERVERS_FAULTS else logging.INFO
         log.log(level, "%s", text, extra={"fields": fields})
 
     def flush(self) -> None:

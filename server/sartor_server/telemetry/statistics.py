@@ -1,63 +1,37 @@
-"""Each version's statistics, read back from the metrics so that they cover every worker."""
+"""Each version's statistics, read from the metrics so that they cover every worker."""
 
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 
 from sartor.v1 import classifier_pb2 as pb
-from sartor_server.telemetry import metrics
+from sartor_server import metrics
 
-# For each field: its metric, and the values of `status` or `outcome` that it leaves out.
+# For each field: its metric, and the statuses or outcomes that it leaves out.
 _COUNTS = {
-    "requests": ("sartor_requests_total", ()),
-    "errors": ("sartor_requests_total", ("OK", "CANCELLED")),
-    "images": ("sartor_images_total", ()),
-    "failed_images": ("sartor_failed_images_total", ()),
-    "unfamiliar_images": ("sartor_unfamiliar_total", ()),
-    "shadow_images": ("sartor_shadow_images_total", ()),
-    "shadow_agreed": ("sartor_shadow_images_total", ("disagreed", "failed")),
-    "feedback": ("sartor_feedback_total", ()),
-    "feedback_right": ("sartor_feedback_total", ("wrong",)),
+    "requests": (metrics.REQUESTS, set[str]()),
+    "errors": (metrics.REQUESTS, {"OK", "CANCELLED"}),
+    "images": (metrics.IMAGES, set()),
+    "failed_images": (metrics.FAILED_IMAGES, set()),
+    "unfamiliar_images": (metrics.FLAGGED["unfamiliar"], set()),
+    "shadow_images": (metrics.SHADOW, set()),
+    "shadow_agreed": (metrics.SHADOW, {"disagreed", "failed"}),
+    "feedback": (metrics.FEEDBACK, set()),
+    "feedback_right": (metrics.FEEDBACK, {"wrong"}),
 }
 
 
-Version = tuple[str, int]
-
-_digests: dict[Version, str] = {}
-_earlier: dict[Version, Counter[str | float]] = {}  # what other files counted under this number
-
-
-def follow(version: Version, digest: str) -> None:
-    """A number can be used again for another file, whose statistics must start from zero."""
-    if _digests.setdefault(version, digest) != digest:
-        _digests[version], _earlier[version] = digest, _totals()[0][version]
-
-
-def by_version() -> dict[Version, pb.Statistics]:
-    totals, drifts = _totals()
-    found = {}
-    for version, counts in totals.items():
-        counts.subtract(_earlier.get(version, {}))
-        found[version] = statistics = pb.Statistics(drift=drifts.get(version))
-        for key, count in counts.items():
-            if isinstance(key, str):
-                setattr(statistics, key, count)
-            else:
-                statistics.latency.add(seconds=key, requests=count)
+def by_version() -> dict[metrics.Version | None, pb.Statistics]:
+    found = defaultdict[metrics.Version | None, pb.Statistics](pb.Statistics)
+    for metric, version, labels, value in metrics.totals():
+        statistics = found[version]
+        if metric is metrics.DRIFT:
+            statistics.drift = value
+        elif metric is metrics.LATENCY:
+            for at, bound in enumerate([*metric.buckets, math.inf]):
+                if at == len(statistics.latency):
+                    statistics.latency.add(seconds=bound)
+                statistics.latency[at].requests += int(value[at])
+        for field, (counted, left_out) in _COUNTS.items():
+            if metric is counted and left_out.isdisjoint(labels):
+                setattr(statistics, field, getattr(statistics, field) + value)
     return found
-
-
-def _totals() -> tuple[defaultdict[Version, Counter[str | float]], dict[Version, float]]:
-    """The counts, by field or by a latency bucket's bound, and the drift."""
-    totals, drifts = defaultdict[Version, Counter[str | float]](Counter), {}
-    for family in metrics.of_all_workers().collect():
-        for name, labels, value, *_ in family.samples:
-            if "model" not in labels or not labels.get("version"):
-                continue
-            counts = totals[version := (labels["model"], int(labels["version"]))]
-            if name == "sartor_request_seconds_bucket":
-                counts[float(labels["le"])] += int(value)
-            elif name == "sartor_input_drift":
-                drifts[version] = value
-            for field, (metric, left_out) in _COUNTS.items():
-                if name == metric and labels.get("status", labels.get("outcome")) not in left_out:
-                    counts[field] += int(value)
-    return totals, drifts

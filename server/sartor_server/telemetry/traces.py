@@ -7,7 +7,8 @@ import time
 from importlib import import_module
 from typing import Any
 
-from sartor_server.telemetry.request_log import SERVERS_FAULTS, Record
+from sartor_server.calls.call import Call
+from sartor_server.telemetry.request_log import SERVERS_FAULTS
 
 log = logging.getLogger(__name__)
 
@@ -29,37 +30,26 @@ class Tracer:
         self._provider.add_span_processor(export.BatchSpanProcessor(_exporter(exporter)))
         self._tracer = self._provider.get_tracer("sartor")
 
-    def write(self, record: Record) -> None:
+    def write(self, call: Call) -> None:
         """The span is made after the call, so the call's own path knows nothing of it."""
         from opentelemetry import propagate, trace
 
-        if record.route in _POLLED:
+        if call.route.name in _POLLED:
             return
         headers = {
-            name.decode("latin-1"): it.decode("latin-1") for name, it in record.metadata.items()
+            name.decode("latin-1"): value.decode("latin-1") for name, value in call.metadata.items()
         }
         ended = time.time_ns()
         span = self._tracer.start_span(
-            record.route,
+            call.route.name,
             propagate.extract(headers),
             trace.SpanKind.SERVER,
-            start_time=ended - int(record.seconds * 1e9),
+            start_time=ended - int(call.seconds * 1e9),
         )
         if span.is_recording():
-            span.set_attributes({"sartor.request_id": record.id, "sartor.status": record.status})
-            span.set_attributes(
-                {f"sartor.{it}_seconds": took for it, took in record.stages.items()}
-            )
-            if model := record.model:
-                span.set_attributes(
-                    {
-                        "sartor.model": model.name,
-                        "sartor.version": model.version,
-                        "sartor.images": record.images,
-                    }
-                )
-            if record.status in SERVERS_FAULTS:
-                span.set_status(trace.StatusCode.ERROR, record.reason)
+            span.set_attributes({f"sartor.{name}": value for name, value in call.facts().items()})
+            if call.status in SERVERS_FAULTS:
+                span.set_status(trace.StatusCode.ERROR, call.reason)
         span.end(ended)
 
     def close(self) -> None:

@@ -9,8 +9,8 @@ import grpc
 
 from sartor_core.errors import BadInput, Cancelled
 from sartor_core.limits import MAX_MESSAGE_BYTES, MIB
-from sartor_core.wire import Buffer
-from sartor_server.engine.call import REQUEST_ID, Call
+from sartor_core.protocol.wire import Buffer
+from sartor_server.calls.call import REQUEST_ID, Call
 from sartor_server.engine.engine import Engine
 from sartor_server.protocols import rpc
 from sartor_server.protocols.services import UNKNOWN_METHOD

@@ -37,12 +37,16 @@ class Relay:
 
     async def start(self) -> None:
         await self._inner.start()
-        self._accepting = [asyncio.create_task(self._accept(it)) for it in self._listeners]
+        self._accepting = [
+            asyncio.create_task(self._accept(listener)) for listener in self._listeners
+        ]
 
     async def tend(self) -> None:
         await self._inner.tend()
         cutoff = time.monotonic() - SILENCE
-        for caller in [it for it in self._callers if it.heard_at < cutoff and it.is_abandoned]:
+        for caller in [
+            caller for caller in self._callers if caller.heard_at < cutoff and caller.is_abandoned
+        ]:
             caller.transport.abort()
 
     async def stop(self) -> None:
@@ -62,7 +66,7 @@ class Relay:
             try:
                 link, _ = await loop.sock_accept(listener)
                 if len(self._callers) >= self._max_connections:
-                    min(self._callers, key=lambda it: it.heard_at).transport.abort()
+                    min(self._callers, key=lambda caller: caller.heard_at).transport.abort()
                 await loop.connect_accepted_socket(
                     lambda: _Caller(self._callers, self._address), link
                 )

@@ -3,16 +3,16 @@ from pathlib import Path
 import click
 
 from sartor_core import datasets
-from sartor_core.errors import BadInput
-from sartor_core.terminal import (
+from sartor_core.console.terminal import (
     DATA_HELP,
     OUT_FILE,
     check_outputs,
     json_flag,
-    print_json,
+    print_result,
 )
+from sartor_core.errors import BadInput
 from sartor_training.commands import options
-from sartor_training.extras import require_extra
+from sartor_training.commands.extras import require_extra
 from sartor_training.pretrained import backbones
 
 
@@ -34,13 +34,11 @@ def audit(
     check_outputs({"--report": report}, source.files if source else [])
     if report and datasets.would_join(data, report) and report.suffix != ".html":
         raise BadInput(f"{report} would become an image of the data set; choose another --report")
-    from sartor_training.auditing import findings, reporting
+    from sartor_training import auditing
+    from sartor_training.commands import audit_report
 
-    found = findings.examine(data, labels, source)
-    result = reporting.as_json(found)
-    if as_json:
-        print_json(result)
-    else:
-        click.echo(reporting.text(result))
+    found = auditing.examine(data, labels, source)
+    result = audit_report.as_json(found)
+    print_result(result, audit_report.text(result), as_json)
     if report:
-        reporting.write_report(report, data, found, result)
+        audit_report.write_report(report, data, found, result)

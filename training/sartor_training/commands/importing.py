@@ -3,20 +3,19 @@ from typing import Any, get_args
 
 import click
 
-from sartor_core.form import Interpolation
-from sartor_core.terminal import (
+from sartor_core.console.terminal import (
     DATA_HELP,
     IN_FILE,
     OUT_FILE,
     check_outputs,
     json_flag,
-    print_json,
+    print_result,
     say,
 )
-from sartor_training import naming
-from sartor_training.commands import options
+from sartor_core.imaging.preprocessing import Interpolation
+from sartor_training.commands import naming, options
+from sartor_training.commands.extras import require_extra
 from sartor_training.commands.options import POSITIVE
-from sartor_training.extras import require_extra
 from sartor_training.hub import sources
 
 _HUB = "hf:"
@@ -126,7 +125,4 @@ def import_(source: str, out: Path | None, as_json: bool, **flags: Any) -> None:
             say("That is no better than guessing. Check --input-max, --mean, --std and --labels.")
     else:
         say("The model is unverified: pass --data to measure its accuracy.")
-    if as_json:
-        print_json({"path": str(path)})
-    else:
-        click.echo(f"Wrote {path}")
+    print_result({"path": str(path)}, f"Wrote {path}", as_json)

@@ -2,7 +2,7 @@
 
 import click
 
-from sartor_core.terminal import DATA_HELP, names
+from sartor_core.console.terminal import DATA_HELP, names
 
 POSITIVE = click.FloatRange(0, float("inf"), min_open=True, max_open=True)
 

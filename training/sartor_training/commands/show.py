@@ -4,17 +4,17 @@ import click
 import numpy as np
 
 from sartor_core import datasets
-from sartor_core.errors import BadInput
-from sartor_core.form import ImageForm, Scaling
-from sartor_core.terminal import (
+from sartor_core.console.terminal import (
     OUT_FILE,
     check_outputs,
     say,
 )
+from sartor_core.errors import BadInput
+from sartor_core.imaging.preprocessing import Preprocessing, Scaling
 from sartor_training.commands import options
-from sartor_training.extras import require_extra
+from sartor_training.commands.extras import require_extra
 
-_PHOTO_FORM = ImageForm.whole((112, 112, 3), Scaling([112]))
+_FOR_PHOTOS = Preprocessing.whole((112, 112, 3), Scaling([112]))
 
 
 @click.command()
@@ -34,10 +34,10 @@ def show(
     check_outputs({"--out": path})
     from sartor_core.datasets import matching
     from sartor_core.imaging.describe import describe
-    from sartor_training import figures
+    from sartor_training.commands import figures
 
     figures.check_path(path, "--out", data, is_default=not out)
-    examples = datasets.load(data, split, photo_form=_PHOTO_FORM)
+    examples = datasets.load(data, split, for_photos=_FOR_PHOTOS)
     for note in examples.notes:
         say(note)
     if examples.undivided and split == "test":
@@ -53,6 +53,6 @@ def show(
     in_turn = [group[turn] for turn in range(count) for group in members if turn < len(group)]
     shown = examples[np.array(in_turn[:count])]
     titles = [shown.classes[label] if shown.classes else str(label) for label in shown.labels]
-    form = examples.form or describe(examples.pixels, examples.transposed)
-    figures.draw_images(path, form.as_shown(shown.pixels), titles)
+    preprocessing = examples.preprocessing or describe(examples.pixels, examples.transposed)
+    figures.draw_images(path, preprocessing.as_shown(shown.pixels), titles)
     click.echo(f"Drew {path}")

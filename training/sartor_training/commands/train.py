@@ -2,10 +2,9 @@ from typing import Unpack
 
 import click
 
-from sartor_core.terminal import OUT_FILE, json_flag, print_json
-from sartor_training import job
-from sartor_training.commands import options
-from sartor_training.flags import CHOICES, Flags
+from sartor_core.console.terminal import OUT_FILE, json_flag, print_result
+from sartor_training.commands import job, options
+from sartor_training.commands.flags import CHOICES, Flags
 
 
 @click.command()
@@ -66,16 +65,10 @@ from sartor_training.flags import CHOICES, Flags
 def train(data: str, as_json: bool, **flags: Unpack[Flags]) -> None:
     """Fit a model and write it as one ONNX file."""
     run, path = job.train(data, flags, always_write=True)
-    accuracy, parameters = run.card.metrics["test_accuracy"], run.card.metrics["parameters"]
-    if as_json:
-        result = {
-            "test_accuracy": accuracy,
-            "parameters": parameters,
-            "seconds": run.fitted.seconds,
-        }
-        print_json({"path": str(path)} | result)
-    else:
-        click.echo(
-            f"Wrote {path}: {accuracy:.2%} on {run.card.metrics['test_images']:,} test images, "
-            f"{parameters:,} parameters, fitted in {run.fitted.seconds:.1f} s."
-        )
+    metrics, seconds = run.card.metrics, run.estimator.seconds
+    result = {name: metrics[name] for name in ("test_accuracy", "parameters")}
+    text = (
+        "Wrote {path}: {test_accuracy:.2%} on {test_images:,} test images, {parameters:,} "
+        "parameters, fitted in {seconds:.1f} s."
+    ).format(path=path, seconds=seconds, **metrics)
+    print_result({"path": str(path), **result, "seconds": seconds}, text, as_json)

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
 
-from sartor_core.form import Shape
-from sartor_core.runtime import DISTANCES, INPUT, OUTPUT
+from sartor_core.imaging.preprocessing import Shape
+from sartor_core.inference.answers import DISTANCES, PROBABILITIES
+from sartor_core.inference.session import INPUT
 
 OPSET, IR_VERSION = 17, 8  # what runtimes since 2022 accept
 _NEWEST_IR_VERSION = 10  # that every supported onnxruntime reads
@@ -29,7 +30,9 @@ class Graph:
         self._opsets, self._ir_version = {"": OPSET}, IR_VERSION
         self._names = (f"sartor_{number}" for number in count())
         self._input = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["N", *shape])
-        self._output = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["N", classes])
+        self._output = helper.make_tensor_value_info(
+            PROBABILITIES, TensorProto.FLOAT, ["N", classes]
+        )
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
         def add_node(*operands: Operand, **attributes: Any) -> str:
@@ -51,7 +54,7 @@ class Graph:
     def normalised(self, white: float, mean: Sequence[float], std: Sequence[float]) -> str:
         """(pixel / 255 × white − mean) / std, channels first. Each has one value or three."""
         pixels = self.Mul(self.channels_first(), np.float32(white / 255))
-        offset, spread = (np.array(it, np.float32).reshape(-1, 1, 1) for it in (mean, std))
+        offset, spread = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (mean, std))
         return self.Div(self.Sub(pixels, offset), spread)
 
     def embedded(
@@ -91,7 +94,7 @@ class Graph:
         return self.Gemm(products, recombine.astype(np.float32), bias.astype(np.float32))
 
     def finish(self, probabilities: str, distances: str | None = None) -> ModelProto:
-        nodes = [*self.nodes, helper.make_node("Identity", [probabilities], [OUTPUT])]
+        nodes = [*self.nodes, helper.make_node("Identity", [probabilities], [PROBABILITIES])]
         outputs = [self._output]
         if distances:
             nodes.append(helper.make_node("Identity", [distances], [DISTANCES]))

@@ -8,6 +8,7 @@ left correct the rounding where it matters most.
 import numpy as np
 
 from sartor_training.export.graph import SEVEN_BITS
+from sartor_training.fitting.validation import softmax
 
 Matrix = np.ndarray
 
@@ -54,8 +55,7 @@ def _even_columns(W: Matrix, count: int) -> Matrix:
 
 def _rivalry(logits: Matrix) -> Matrix:
     """[C, C]: stresses the directions between classes that compete, where errors show."""
-    p = np.exp(logits - logits.max(axis=1, keepdims=True))
-    p /= p.sum(axis=1, keepdims=True)
+    p = softmax(logits)
     values, directions = np.linalg.eigh(np.diag(p.mean(axis=0)) - p.T @ p / len(p))
     return np.asarray(directions * values.clip(min=0) ** 0.25)
 

@@ -8,18 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from sartor_core import model_file
 from sartor_core.arrays import Floats, Images, Pixels
-from sartor_core.card import Card, Probe
-from sartor_core.checks import check_model
-from sartor_core.cpus import usable_cpus
 from sartor_core.datasets import Examples
-from sartor_core.drift import answer_statistics
 from sartor_core.errors import BadModel
-from sartor_core.form import is_photo
+from sartor_core.inference.answers import DISTANCES, Answers
+from sartor_core.inference.checks import load_checked
+from sartor_core.inference.session import Session
 from sartor_core.limits import MAX_CLASSES
-from sartor_core.metrics import Outcomes
-from sartor_core.runtime import Session
+from sartor_core.model import model_file
+from sartor_core.model.card import Card, Probe
+from sartor_core.statistics.drift import answer_statistics
+from sartor_core.statistics.metrics import Outcomes
 
 _MOST_PROBE_BYTES = 1024  # so that cards stay small
 
@@ -49,38 +48,29 @@ def first_faithful(candidates: Iterable[Candidate], images: Images, expected: Fl
     )
 
 
-def measure(test: Examples, probabilities: Floats) -> dict[str, float]:
-    """The card's metrics. The answers must come from the graph, since that will be served."""
-    outcomes = Outcomes.of(test.labels, probabilities)
-    return {
+def tested(card: Card, test: Examples, answers: Answers) -> Card:
+    """The card, with how these images were answered: by the graph, since that will be served."""
+    outcomes = Outcomes.of(test.labels, answers.probabilities)
+    metrics = {
         "test_images": len(outcomes),
         "test_accuracy": outcomes.accuracy,
         "log_loss": round(outcomes.log_loss(), 5),
         "calibration_error": round(outcomes.calibration_error(), 5),
     }
-
-
-def tested(
-    card: Card, test: Examples, probabilities: Floats, distances: Floats | None = None
-) -> Card:
-    """The card, with how the model answered these images."""
     # Sorted, so that the order of the images does not matter.
     marks = np.sort(test.keys().astype("<i8") * MAX_CLASSES + test.labels)
     return replace(
         card,
-        metrics=measure(test, probabilities) | card.metrics,
+        metrics=metrics | card.metrics,
         test_fingerprint=hashlib.sha256(marks.data).hexdigest(),
-        answer_statistics=answer_statistics(probabilities, distances),
+        answer_statistics=answer_statistics(answers.probabilities, answers.extras.get(DISTANCES)),
     )
 
 
 def sealed(graph: bytes, card: Card, images: Images) -> bytes:
     """The model file, with probes drawn from `images` in its card."""
-    session, patterns = (
-        Session(graph, usable_cpus() if is_photo(card.shape) else 1),
-        _patterns(card, images),
-    )
-    answers = session.run(np.stack([np.resize(it, card.shape) for it in patterns]))
+    patterns = _patterns(card, images)
+    answers = Session(graph).run(np.stack([np.resize(pattern, card.shape) for pattern in patterns]))
     # Doubtful answers move most under a faulty CPU, and white is where integer sums overflow.
     chosen = [*answers[:-1].max(axis=1).argsort()[:4], -1]
     probes = [
@@ -92,7 +82,7 @@ def sealed(graph: bytes, card: Card, images: Images) -> bytes:
     ]
     content = model_file.seal(graph, replace(card, probes=probes))
     try:
-        check_model(content)
+        load_checked(content)
     except BadModel as error:
         raise BadModel(
             f"no server would accept this model: {error}. Nothing was written."

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 
-class Dice:
+class BatchRandom:
     """Seeded draws, one for each image of a batch, shaped to broadcast over it."""
 
     def __init__(self, count: int, generator: torch.Generator) -> None:
@@ -41,22 +41,22 @@ def sharpened(images: Tensor, amount: Tensor) -> Tensor:
     return (images + amount * (images - blurred)).clamp(min=0)
 
 
-def shifted(images: Tensor, dice: Dice) -> Tensor:
+def shifted(images: Tensor, random: BatchRandom) -> Tensor:
     """Half of the images, moved by up to one whole pixel each way."""
     height, width = images.shape[2:]
     x, y = coordinates(height, width)
-    moves = dice.chance(0.5)
-    across, down = (dice.between(-1.5, 1.5).round() * moves for _ in range(2))
+    moves = random.chance(0.5)
+    across, down = (random.between(-1.5, 1.5).round() * moves for _ in range(2))
     return sample(images, x + 2 * across / width, y + 2 * down / height)
 
 
-def resampled(images: Tensor, dice: Dice) -> Tensor:
+def resampled(images: Tensor, random: BatchRandom) -> Tensor:
     """The images as if enlarged, cropped and scaled back: off by part of a pixel, and softer."""
     height, width = images.shape[2:]
     x, y = coordinates(height, width)
-    x = x * dice.between(0.95, 1.05) + dice.between(-1, 1) / width
-    y = y * dice.between(0.95, 1.05) + dice.between(-1, 1) / height
-    moved = sharpened(sample(images, x, y, outside="border"), dice.between(0, 0.8))
+    x = x * random.between(0.95, 1.05) + random.between(-1, 1) / width
+    y = y * random.between(0.95, 1.05) + random.between(-1, 1) / height
+    moved = sharpened(sample(images, x, y, outside="border"), random.between(0, 0.8))
     return moved * (brightest(images) / brightest(moved))
 
 

@@ -1,18 +1,46 @@
 """The training loop that every model shares."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sartor_core.arrays import Floats, Images
+from sartor_core.arrays import Flags, Floats, Images
 from sartor_core.datasets import Examples
 from sartor_core.errors import BadModel
-from sartor_training.models.base import Model
-from sartor_training.models.softmax import accuracy
+from sartor_training.fitting.recipe import Recipe
+from sartor_training.fitting.sampling import Shuffled
+from sartor_training.fitting.validation import FOLDS, Validation, has_company, out_of_fold
+
+
+class Trainable(ABC):
+    """Inputs and int64 labels [N] arrive on the CPU."""
+
+    default_recipe: ClassVar[Recipe]
+    least_steps: ClassVar[int] = 1000  # an epoch of a small data set is only a few
+    sampler: ClassVar[type[Shuffled]] = Shuffled
+    folds: ClassVar[int] = FOLDS
+    # Threads gain nothing on small steps, and on a busy machine waiting for each other makes
+    # them fifty times slower.
+    threaded: ClassVar[bool] = False
+
+    def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
+        self.shape, self.classes, self.recipe = training.images.shape[1:], classes, recipe
+
+    @abstractmethod
+    def logits(self, images: Tensor) -> Tensor:
+        """A score per class, [N, C], whose softmax is the model's belief."""
+
+    @abstractmethod
+    def step(self, images: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+        """Learn from one minibatch. Returns its mean loss and its logits, both detached."""
+
+    @abstractmethod
+    def parameter_count(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -23,25 +51,10 @@ class Epoch:
     held_out_accuracy: float | None
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """A model that is ready to be written."""
-
-    graph: bytes
-    test_probabilities: Floats  # as the graph gives them
-    recipe: dict[str, Any]
-    parameters: int  # that were fitted
-    epochs: list[Epoch]
-    seconds: float  # of fitting alone
-    model: Model | None = None  # where there is one in torch
-    test_distances: Floats | None = None
-    probe_tolerance: float = 0.01
-
-
-def fit(model: Model, training: Examples, held_out: Examples) -> Iterator[Epoch]:
+def fit(model: Trainable, training: Examples, held_out: Examples | None = None) -> Iterator[Epoch]:
     recipe, count = model.recipe, len(training)
     images, labels = tensors(training)
-    sampler = model.sampler(count, recipe.batch_size, recipe.seed)
+    sampler = model.sampler(labels, recipe.batch_size, recipe.seed)
     untrained_loss = None
 
     for epoch in range(recipe.epochs):
@@ -51,31 +64,48 @@ def fit(model: Model, training: Examples, held_out: Examples) -> Iterator[Epoch]
             batch_loss, logits = model.step(X, y, progress=(epoch + seen / count) / recipe.epochs)
             sampler.observe(batch, logits, y)
             loss = loss + batch_loss * len(y)
-            right = right + accuracy(logits, y.to(logits.device)) * len(y)
+            right = right + (logits.argmax(dim=1) == y.to(logits.device)).sum()
             seen += len(y)
             if untrained_loss is None:
                 untrained_loss = float(batch_loss)
 
-        mean_loss, answer = float(loss) / count, logits_of(model, training.images[:1])
-        if not (mean_loss <= 10 * (untrained_loss or 0) and answer.isfinite().all()):
+        mean_loss, answer = float(loss) / seen, logits_of(model, training.images[:1])
+        if not (mean_loss <= 10 * (untrained_loss or 0) and np.isfinite(answer).all()):
             raise BadModel(
                 f"training diverged in epoch {epoch + 1}: the loss is {mean_loss:.3g}. "
                 f"Try an --lr below {recipe.lr:g}. Nothing was written."
             )
-        yield Epoch(epoch + 1, mean_loss, float(right) / count, _accuracy_on(model, held_out))
+        accuracy = None
+        if held_out:
+            accuracy = np.mean(logits_of(model, held_out.images).argmax(axis=1) == held_out.labels)
+        yield Epoch(epoch + 1, mean_loss, float(right) / seen, accuracy)
+
+
+def cross_validate(
+    kind: type[Trainable],
+    examples: Examples,
+    classes: int,
+    recipe: Recipe,
+    scored: Images | None = None,
+) -> Validation:
+    """Scores each image, or its stand-in in `scored`, by a model that was fitted without it."""
+
+    def score(left_out: Flags) -> Floats:
+        model = kind(others := examples[~left_out], classes, recipe)
+        list(fit(model, others))
+        return logits_of(model, (examples.images if scored is None else scored)[left_out])
+
+    labels, fair = examples.labels, has_company(examples.labels)
+    if not fair.any():
+        return Validation(np.zeros((len(labels), classes), np.float32), labels, fair)
+    return Validation(out_of_fold(labels, score, kind.folds), labels, fair)
 
 
 def tensors(examples: Examples) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(examples.pixels), torch.from_numpy(examples.labels).long()
 
 
-def logits_of(model: Model, images: Images) -> Tensor:
-    with torch.no_grad():
-        batches = torch.from_numpy(np.asarray(images)).split(256)
-        return torch.cat([model.logits(batch).float().cpu() for batch in batches])
-
-
-def _accuracy_on(model: Model, examples: Examples) -> float | None:
-    if not len(examples):
-        return None
-    return float(accuracy(logits_of(model, examples.images), tensors(examples)[1]))
+@torch.no_grad()
+def logits_of(model: Trainable, images: Images) -> Floats:
+    batches = torch.from_numpy(np.asarray(images)).split(256)
+    return torch.cat([model.logits(batch).float().cpu() for batch in batches]).numpy()

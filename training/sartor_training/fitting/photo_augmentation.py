@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sartor_core.datasets import Examples
 from sartor_training.fitting.augment import (
-    Dice,
+    BatchRandom,
     brightest,
     coordinates,
     framed,
@@ -40,16 +40,16 @@ def snapshots(
         kind: torch.tensor([name in names for name in examples.classes or []])
         for kind, names in _KINDS.items()
     }
-    dice = Dice(batch_size * _BATCHES_AT_ONCE, generator)
+    random = BatchRandom(batch_size * _BATCHES_AT_ONCE, generator)
     while True:
-        chosen = torch.randint(len(labels), (dice.count,), generator=generator)
+        chosen = torch.randint(len(labels), (random.count,), generator=generator)
         kinds = {kind: its[labels[chosen]].view(-1, 1, 1, 1) for kind, its in members.items()}
         shop = images[chosen].unsqueeze(1) / 255
-        shop = torch.where(dice.chance(0.5), shop.flip(3), shop)
-        laid_out = _laid_out(_relit(shop, kinds["printed"], dice), kinds, dice)
-        photos = sharpened(framed(laid_out, shop.shape[3]), dice.between(0, 1))
+        shop = torch.where(random.chance(0.5), shop.flip(3), shop)
+        laid_out = _laid_out(_relit(shop, kinds["printed"], random), kinds, random)
+        photos = sharpened(framed(laid_out, shop.shape[3]), random.between(0, 1))
         photos /= brightest(photos)
-        for start in range(0, dice.count, batch_size):
+        for start in range(0, random.count, batch_size):
             yield photos[start : start + batch_size], labels[chosen[start : start + batch_size]]
 
 
@@ -57,55 +57,57 @@ def _silhouette(images: Tensor) -> Tensor:
     return (images * 12 - 0.3).clamp(0, 1)
 
 
-def _relit(images: Tensor, printed: Tensor, dice: Dice) -> Tensor:
+def _relit(images: Tensor, printed: Tensor, random: BatchRandom) -> Tensor:
     """Most become a bright silhouette with shadows and creases, and some get a print."""
     size = images.shape[2], images.shape[3]
     inside, (x, y) = _silhouette(images), coordinates(*size)
     area = inside.sum(dim=(2, 3), keepdim=True).clamp(min=1)
     detail = images - (images * inside).sum(dim=(2, 3), keepdim=True) / area
-    detail *= dice.between(0.3, 1.2) * torch.where(dice.chance(0.15), -1, 1)
-    shadows = dice.waves((4, 4), size) * dice.between(0, 0.1)
-    creases = dice.waves((14, 14), size) * dice.between(0, 0.1)
-    cloth = dice.between(0.55, 0.9) + detail + shadows + creases
+    detail *= random.between(0.3, 1.2) * torch.where(random.chance(0.15), -1, 1)
+    shadows = random.waves((4, 4), size) * random.between(0, 0.1)
+    creases = random.waves((14, 14), size) * random.between(0, 0.1)
+    cloth = random.between(0.55, 0.9) + detail + shadows + creases
 
-    rows = (y - dice.between(-0.4, 0)).abs() < dice.between(0.1, 0.35)
-    chest = rows & (x.abs() < dice.between(0.1, 0.3)) & printed & dice.chance(0.3)
-    cloth = torch.where(chest, dice.between(0.1, 1) + 0.2 * dice.waves((14, 14), size), cloth)
-    return torch.where(dice.chance(0.75), inside * cloth.clamp(0.1, 1), images)
+    rows = (y - random.between(-0.4, 0)).abs() < random.between(0.1, 0.35)
+    chest = rows & (x.abs() < random.between(0.1, 0.3)) & printed & random.chance(0.3)
+    cloth = torch.where(chest, random.between(0.1, 1) + 0.2 * random.waves((14, 14), size), cloth)
+    return torch.where(random.chance(0.75), inside * cloth.clamp(0.1, 1), images)
 
 
-def _laid_out(images: Tensor, kinds: dict[str, Tensor], dice: Dice) -> Tensor:
+def _laid_out(images: Tensor, kinds: dict[str, Tensor], random: BatchRandom) -> Tensor:
     """Each garment on the larger canvas: askew, rumpled, and wider than on a mannequin."""
     side = round(images.shape[3] * _TABLE)
     x, y = (axis * _TABLE for axis in coordinates(side, side))
     shoe, trousers = kinds["shoe"], kinds["trousers"]
-    pair = shoe & dice.chance(0.7)
+    pair = shoe & random.chance(0.7)
 
-    pair_angle = torch.where(dice.chance(0.5), dice.between(1.2, 1.9), dice.between(-1.5, 1.5))
-    angle = torch.where(pair, pair_angle, dice.between(-0.1, 0.1) * torch.where(shoe, 5, 1))
+    pair_angle = torch.where(
+        random.chance(0.5), random.between(1.2, 1.9), random.between(-1.5, 1.5)
+    )
+    angle = torch.where(pair, pair_angle, random.between(-0.1, 0.1) * torch.where(shoe, 5, 1))
     u, v = (
-        axis + dice.waves((8, 8), (side, side)) * dice.between(0, 0.06)
+        axis + random.waves((8, 8), (side, side)) * random.between(0, 0.06)
         for axis in turned(x, y, angle)
     )
-    widening = dice.between(0, 0.4) + 0.08 * dice.waves((5, 1), (side, 1))
-    legs_apart = dice.between(0, 0.3) + dice.between(0, 0.35) * y.clamp(-1, 1)
+    widening = random.between(0, 0.4) + 0.08 * random.waves((5, 1), (side, 1))
+    legs_apart = random.between(0, 0.3) + random.between(0, 0.35) * y.clamp(-1, 1)
     u = u / torch.where(shoe, 1, (widening + trousers * legs_apart).exp())
 
-    gap = dice.between(0.15, 0.5) * pair
-    mirror = torch.where(dice.chance(0.5), -1, 1)
-    other_shoe = sample(images, u + dice.between(-0.3, 0.3), (v + gap) * mirror) * pair
-    spread = kinds["top"] & dice.chance(0.7)
-    garment = torch.where(spread, _sleeves_spread(images, u, v, dice), sample(images, u, v - gap))
+    gap = random.between(0.15, 0.5) * pair
+    mirror = torch.where(random.chance(0.5), -1, 1)
+    other_shoe = sample(images, u + random.between(-0.3, 0.3), (v + gap) * mirror) * pair
+    spread = kinds["top"] & random.chance(0.7)
+    garment = torch.where(spread, _sleeves_spread(images, u, v, random), sample(images, u, v - gap))
     return torch.maximum(garment, other_shoe)
 
 
-def _sleeves_spread(images: Tensor, u: Tensor, v: Tensor, dice: Dice) -> Tensor:
+def _sleeves_spread(images: Tensor, u: Tensor, v: Tensor, random: BatchRandom) -> Tensor:
     """Cut the sleeves from the body, and swing them outwards about the shoulders."""
     x, _ = coordinates(*images.shape[2:])
     half_width = _silhouette(images).amax(dim=2, keepdim=True).mean(dim=3, keepdim=True)
-    seam = half_width * dice.between(0.58, 0.72)
+    seam = half_width * random.between(0.58, 0.72)
     past_seam = (x.abs() - seam) * 14
     body, sleeves = images * (0.5 - past_seam).clamp(0, 1), images * (2 + past_seam).clamp(0, 1)
-    across, down = turned(u.abs() - seam, v - _SHOULDER, -0.9 * dice.between(0, 1) ** 2)
+    across, down = turned(u.abs() - seam, v - _SHOULDER, -0.9 * random.between(0, 1) ** 2)
     sleeves = sample(sleeves, (across + seam).clamp(min=0) * u.sign(), down + _SHOULDER)
     return torch.maximum(sample(body, u, v), sleeves)

@@ -35,7 +35,6 @@ class Recipe:
             standardise=False,
         )
 
-    def stretched_for(self, images: int, least_steps: int = 1000) -> Self:
-        """An epoch of a small data set is only a few steps, so it needs more of them."""
+    def stretched_for(self, images: int, least_steps: int) -> Self:
         steps = ceil(images / self.batch_size)
         return replace(self, epochs=max(self.epochs, ceil(least_steps / steps)))

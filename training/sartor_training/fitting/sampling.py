@@ -13,8 +13,8 @@ _LEAST_IMAGES = 2000  # a smaller data set has no images to spare
 class Shuffled:
     """Every image once an epoch."""
 
-    def __init__(self, count: int, batch_size: int, seed: int) -> None:
-        self.count, self.batch_size = count, batch_size
+    def __init__(self, labels: Tensor, batch_size: int, seed: int) -> None:
+        self.labels, self.count, self.batch_size = labels, len(labels), batch_size
         self.generator = torch.Generator().manual_seed(seed)
 
     def epoch(self) -> Iterator[Tensor]:
@@ -28,15 +28,26 @@ class Shuffled:
         return torch.randperm(count, generator=self.generator)
 
 
+class Balanced(Shuffled):
+    """A rare class comes up as often as any."""
+
+    def epoch(self) -> Iterator[Tensor]:
+        draws = self.batch_size * -(-self.count // self.batch_size)
+        chances = 1 / self.labels.bincount()[self.labels]
+        yield from torch.multinomial(chances, draws, True, generator=self.generator).view(
+            -1, self.batch_size
+        )
+
+
 class HardFirst(Shuffled):
     """Twice an epoch, draws half the images, favouring those that the model doubted.
 
     Most images are mastered early and teach little after that, so their time goes to the rest.
     """
 
-    def __init__(self, count: int, batch_size: int, seed: int) -> None:
-        super().__init__(count, batch_size, seed)
-        self.doubt = torch.ones(count)
+    def __init__(self, labels: Tensor, batch_size: int, seed: int) -> None:
+        super().__init__(labels, batch_size, seed)
+        self.doubt = torch.ones(self.count)
 
     def epoch(self) -> Iterator[Tensor]:
         if self.count < _LEAST_IMAGES:

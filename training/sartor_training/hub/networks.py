@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sartor_core.errors import BadModel, SartorError
-from sartor_core.form import ImageForm, Shape, channels_in
+from sartor_core.imaging.preprocessing import Preprocessing, Shape, channels_in
 from sartor_core.text import shortened
 from sartor_training.hub.sources import Source
 
@@ -24,7 +24,7 @@ _OPSET = 20  # the first with Gelu, which onnxruntime runs as one operator
 @dataclass(frozen=True)
 class Network:
     module: nn.Module  # from normalised pixels [1, channels, H, W] to logits or features [1, K]
-    form: ImageForm
+    preprocessing: Preprocessing
     white: float  # a pixel is (value / 255 × white − mean) / std
     mean: list[float]
     std: list[float]

@@ -64,7 +64,7 @@ class Source:
 def find(name: str, advice: str, revision: str | None = None) -> Source:
     """`name` is a folder, a timm name or OWNER/NAME, the last two with an optional @REVISION."""
     if (folder := Path(name).expanduser()).is_dir():
-        if missing := [it for it in (CONFIG, WEIGHTS) if not (folder / it).is_file()]:
+        if missing := [name for name in (CONFIG, WEIGHTS) if not (folder / name).is_file()]:
             raise BadInput(
                 f"{folder} lacks {' and '.join(missing)}. Weights in other formats are not "
                 "loaded, since those can run code"

@@ -7,7 +7,7 @@ import timm
 from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset
 from timm.data.config import resolve_model_data_config
 
-from sartor_core.form import ImageForm, Scaling, shape_of
+from sartor_core.imaging.preprocessing import Preprocessing, Scaling, shape_of
 from sartor_training.hub.networks import Network
 from sartor_training.hub.sources import Source
 
@@ -36,9 +36,9 @@ def _described(model: Any, config: dict[str, Any], labels: list[str]) -> Network
     resize = [math.floor(side / config["crop_pct"]) for side in (height, width)]
     keeps_aspect = config["crop_mode"] != "squash"
     scaling = Scaling([max(resize)] if keeps_aspect else resize, config["interpolation"])
-    form = ImageForm.whole(shape_of(height, width, channels), scaling)
+    preprocessing = Preprocessing.whole(shape_of(height, width, channels), scaling)
     mean, std = list(config["mean"]), list(config["std"])
-    return Network(model, form, 1.0, mean, std, labels, create_transform(**config))
+    return Network(model, preprocessing, 1.0, mean, std, labels, create_transform(**config))
 
 
 def _labels(model: Any) -> list[str]:

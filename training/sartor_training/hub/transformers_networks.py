@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sartor_core.errors import BadModel
-from sartor_core.form import ImageForm, Interpolation, Scaling
+from sartor_core.imaging.preprocessing import Interpolation, Preprocessing, Scaling
 from sartor_training.hub.networks import Network
 from sartor_training.hub.sources import Source
 
@@ -52,7 +52,9 @@ def _create(kind: Any, source: Source) -> tuple[Any, list[str]]:
     model, loading = kind.from_pretrained(
         source.folder, use_safetensors=True, output_loading_info=True, **_SAFELY
     )
-    return model.float().eval(), [it for it in loading["missing_keys"] if "num_batches" not in it]
+    return model.float().eval(), [
+        name for name in loading["missing_keys"] if "num_batches" not in name
+    ]
 
 
 def _described(module: nn.Module, source: Source, labels: list[str]) -> Network:
@@ -65,14 +67,14 @@ def _described(module: nn.Module, source: Source, labels: list[str]) -> Network:
 
     channels, height, width = pipeline(Image.new("RGB", (640, 480))).shape
     interpolation = cast(Interpolation, Image.Resampling(config["resample"]).name.lower())
-    form = ImageForm.whole(
+    preprocessing = Preprocessing.whole(
         (height, width, channels), Scaling(_resize(config), interpolation, "down")
     )
     white = 255 * config["rescale_factor"] if config.get("do_rescale") else 255
     if not config.get("do_normalize"):
-        return Network(module, form, white, [0.0], [1.0], labels, pipeline)
+        return Network(module, preprocessing, white, [0.0], [1.0], labels, pipeline)
     mean, std = list(config["image_mean"]), list(config["image_std"])
-    return Network(module, form, white, mean, std, labels, pipeline)
+    return Network(module, preprocessing, white, mean, std, labels, pipeline)
 
 
 def _resize(config: dict[str, Any]) -> list[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sartor_core.form import Framing, Interpolation, Scaling
+from sartor_core.imaging.preprocessing import Framing, Interpolation, Scaling
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import onnx
 from onnx import inliner, version_converter
 
 from sartor_core.errors import BadModel, SartorError
-from sartor_core.form import Shape
-from sartor_core.model_file import STANDARD_DOMAINS
+from sartor_core.imaging.preprocessing import Shape
+from sartor_core.model.model_file import STANDARD_DOMAINS
 from sartor_core.text import quoted
 from sartor_training.export.graph import OPSET
 from sartor_training.importing import layouts, outputs
@@ -70,17 +70,17 @@ def _runnable(model: onnx.ModelProto) -> onnx.ModelProto:
     if model.functions:
         model = inliner.inline_local_functions(model)
     if private := {
-        it.op_type for it in model.graph.node if it.domain.encode() not in STANDARD_DOMAINS
+        node.op_type for node in model.graph.node if node.domain.encode() not in STANDARD_DOMAINS
     }:
         raise BadModel(
             f"it uses operators outside the ONNX standard, {quoted(sorted(private))}, which the "
             "server does not run. Export it without onnxruntime's optimisations and, if it is "
             "quantised, with quant_format=QuantFormat.QDQ"
         )
-    standard = [it for it in model.opset_import if it.domain.encode() in STANDARD_DOMAINS]
+    standard = [opset for opset in model.opset_import if opset.domain.encode() in STANDARD_DOMAINS]
     del model.opset_import[:]
     model.opset_import.extend(standard)
-    version = next((it.version for it in standard if it.domain in ("", "ai.onnx")), OPSET)
+    version = next((opset.version for opset in standard if opset.domain in ("", "ai.onnx")), OPSET)
     if version == (wanted := min(max(version, OPSET), _NEWEST_OPSET)):
         return model
     try:

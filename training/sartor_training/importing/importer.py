@@ -6,14 +6,14 @@ from typing import Any
 
 from sartor_core import files
 from sartor_core.arrays import Floats, Images, Pixels
-from sartor_core.card import Card, Provenance
-from sartor_core.drift import input_statistics
 from sartor_core.errors import BadInput, BadModel
-from sartor_core.form import ImageForm, Placement
-from sartor_core.terminal import say
+from sartor_core.imaging.preprocessing import Placement, Preprocessing
+from sartor_core.model.card import Card, Provenance
+from sartor_core.progress import remark
+from sartor_core.statistics.drift import input_statistics
 from sartor_core.text import listed, quoted
 from sartor_training.export import writing
-from sartor_training.export.file_check import with_working_form
+from sartor_training.export.file_check import with_working_preprocessing
 from sartor_training.importing import layouts, outputs, verifying, wrapping
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.digits import MNIST_FILL, reads_digits
@@ -40,7 +40,9 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
     own = _own_classes(original, choices, images, scores) or numbered
     file_names_classes = own != numbered
     labels = _labels(choices.labels, own, file_names_classes)
-    mean, std = (it[0] if len(it) == 1 else list(it) for it in (choices.mean, choices.std))
+    mean, std = (
+        values[0] if len(values) == 1 else list(values) for values in (choices.mean, choices.std)
+    )
     recipe: dict[str, Any] = {
         "input_max": choices.input_max,
         "mean": mean,
@@ -48,12 +50,21 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
         "output": output,
     }
     recipe |= {"source_sha256": original.digest, **choices.credit}
-    form = ImageForm.whole(shape, scaling) if scaling else ImageForm(shape[0], shape[1])
-    card = Card("imported", labels, *form.size, form, recipe=recipe, channels=form.channels)
+    preprocessing = (
+        Preprocessing.whole(shape, scaling) if scaling else Preprocessing(shape[0], shape[1])
+    )
+    card = Card(
+        "imported",
+        labels,
+        *preprocessing.size,
+        preprocessing,
+        recipe=recipe,
+        channels=preprocessing.channels,
+    )
     if choices.labels and file_names_classes and all(map(str.isdecimal, own)):
         card = replace(card, data=Provenance("", False, "", labels, numbers=list(map(int, own))))
     if not scaling:
-        card = replace(card, form=_assumed_form(card, graph, choices))
+        card = replace(card, preprocessing=_assumed_form(card, graph, choices))
 
     sample: Images = images
     if choices.data:
@@ -71,10 +82,10 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
             input_statistics=input_statistics(sample),
         )
         for note in trial.notes:
-            say(note)
+            remark(note)
         if not (choices.fill or choices.framing):
-            card = with_working_form(card, graph, trial.test)
-    say(f"Classes: {listed(card.labels, 300)}")
+            card = with_working_preprocessing(card, graph, trial.test)
+    remark(f"Classes: {listed(card.labels, 300)}")
     files.write(out, writing.sealed(graph, card, sample))
     return card
 
@@ -91,8 +102,10 @@ def _own_classes(
     if said[0].lstrip("-").isdecimal():  # as from ArgMax + 1
         candidates.append([str(int(said[0]) - best[0] + at) for at in range(count)])
     ties = scores >= scores.max(axis=1, keepdims=True) - 1e-6
-    for names in (it for it in candidates if len(set(it)) == len(it) == count):
-        if all(it in names and tied[names.index(it)] for it, tied in zip(said, ties, strict=True)):
+    for names in (names for names in candidates if len(set(names)) == len(names) == count):
+        if all(
+            name in names and tied[names.index(name)] for name, tied in zip(said, ties, strict=True)
+        ):
             return names
     raise BadModel(
         f"its output {quoted(original.labeller.graph.output[0].name)} is not the class with the "
@@ -118,13 +131,15 @@ def _labels(given: list[str] | None, own: list[str], file_names_classes: bool) -
     return labels
 
 
-def _assumed_form(card: Card, graph: bytes, choices: Choices) -> ImageForm:
+def _assumed_form(card: Card, graph: bytes, choices: Choices) -> Preprocessing:
     """Light on dark, as the flags say or else as the model's answers suggest."""
-    form = replace(card.form, transposed=bool(choices.transposed))
-    fill = choices.fill or (MNIST_FILL if reads_digits(replace(card, form=form), graph) else None)
+    preprocessing = replace(card.preprocessing, transposed=bool(choices.transposed))
+    fill = choices.fill or (
+        MNIST_FILL if reads_digits(replace(card, preprocessing=preprocessing), graph) else None
+    )
     if fill:
         placement = Placement(
             round(fill - _SPAN_LEEWAY, 3), round(fill + _SPAN_LEEWAY, 3), _MOST_SHIFT
         )
-        form = replace(form, fill=fill, placement=placement)
-    return replace(form, framing=choices.framing or form.framing)
+        preprocessing = replace(preprocessing, fill=fill, placement=placement)
+    return replace(preprocessing, framing=choices.framing or preprocessing.framing)

@@ -3,7 +3,13 @@
 import math
 
 from sartor_core.errors import BadInput, BadModel
-from sartor_core.form import Scaling, Shape, described, shape_of
+from sartor_core.imaging.preprocessing import (
+    LARGEST_SMALL_SIDE,
+    Scaling,
+    Shape,
+    described,
+    shape_of,
+)
 from sartor_training.importing.choices import Choices
 
 # The model learned from files that were decoded whole. At this margin the labels stay the same.
@@ -40,11 +46,13 @@ def find(axes: list[int], choices: Choices) -> tuple[Shape, list[int]]:
 
 
 def scaling_for(shape: Shape, choices: Choices) -> Scaling | None:
-    """None for a model of grey images that leaves the conversion to Sartor."""
+    """None for a model of small grey images that leaves the conversion to Sartor."""
     if choices.scaling:
         return choices.scaling
     side = choices.resize or choices.crop
-    if len(shape) == 2 and not (side or choices.interpolation):
+    is_cut_out = choices.fill or choices.transposed or choices.framing == "subject"
+    is_small = max(shape[:2]) <= LARGEST_SMALL_SIDE
+    if len(shape) == 2 and (is_small or is_cut_out) and not (side or choices.interpolation):
         return None
     if choices.fill or choices.transposed or (choices.framing == "subject" and not side):
         raise BadInput(

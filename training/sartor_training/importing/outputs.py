@@ -17,16 +17,20 @@ _SCORE_NAME = re.compile(r"score|logit|prob|softmax", re.IGNORECASE)
 
 
 def scores_of(graph: GraphProto, name: str | None) -> ValueInfoProto:
-    found = {it.name: it for it in graph.output if it.type.tensor_type.elem_type in _FLOATS}
+    found = {
+        output.name: output
+        for output in graph.output
+        if output.type.tensor_type.elem_type in _FLOATS
+    }
     for node in graph.node:
         if node.op_type == "ZipMap":  # scikit-learn's list of dictionaries
             tensor = helper.make_tensor_value_info(node.input[0], TensorProto.FLOAT, [None, None])
             found[node.output[0]] = tensor
     if not found:
         raise BadModel(
-            f"none of its outputs, {quoted([it.name for it in graph.output])}, is a score"
+            f"none of its outputs, {quoted([output.name for output in graph.output])}, is a score"
         )
-    likely = [it for it in found if len(found) == 1 or _SCORE_NAME.search(it)]
+    likely = [name for name in found if len(found) == 1 or _SCORE_NAME.search(name)]
     if name in found or (not name and len(likely) == 1):
         return found[name or likely[0]]
     raise BadModel(f"say which of {quoted(list(found), 300)} has the class scores, with --scores")
@@ -35,10 +39,10 @@ def scores_of(graph: GraphProto, name: str | None) -> ValueInfoProto:
 def label_of(graph: GraphProto) -> ValueInfoProto | None:
     """The output that names one class for each image, if there is just one."""
     labels = [
-        it
-        for it in graph.output
-        if it.type.tensor_type.elem_type in _LABELS
-        and all(axis.dim_value <= 1 for axis in it.type.tensor_type.shape.dim[1:])
+        output
+        for output in graph.output
+        if output.type.tensor_type.elem_type in _LABELS
+        and all(axis.dim_value <= 1 for axis in output.type.tensor_type.shape.dim[1:])
     ]
     return labels[0] if len(labels) == 1 else None
 
@@ -83,7 +87,11 @@ def _texts(attribute: onnx.AttributeProto) -> list[str]:
 def lists_of_names(graph: GraphProto) -> Iterator[list[str]]:
     """Each list of numbers or words in the graph, as one of them may name the classes."""
     attributes = [attribute for node in graph.node for attribute in node.attribute]
-    yield from (_texts(it) for it in attributes if it.name.startswith(("values_", "cats_")))
+    yield from (
+        _texts(attribute)
+        for attribute in attributes
+        if attribute.name.startswith(("values_", "cats_"))
+    )
     for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
         if tensor.data_type in _LABELS:
             yield list(map(str, numpy_helper.to_array(tensor).ravel()))
@@ -93,7 +101,7 @@ def follow_svm_votes(graph: GraphProto) -> None:
     """An SVM's label comes from votes between pairs of classes, and need not be its likeliest
     class. Where it is not, raise its probability to just above the highest."""
     for at, node in enumerate(graph.node):
-        attributes = {it.name: it for it in node.attribute}
+        attributes = {attribute.name: attribute for attribute in node.attribute}
         if node.op_type != "SVMClassifier":
             continue
         if "prob_a" not in attributes:

@@ -7,22 +7,22 @@ from pathlib import Path
 import numpy as np
 
 from sartor_core import datasets
-from sartor_core.arrays import Floats
-from sartor_core.card import Card, Provenance
+from sartor_core.arrays import Flags, Floats
 from sartor_core.cpus import usable_cpus
 from sartor_core.datasets import Examples
 from sartor_core.datasets.matching import fitted_to, folded, numbers_for, numbers_in
 from sartor_core.errors import BadInput
-from sartor_core.form import Framing, ImageForm, is_photo
 from sartor_core.imaging.describe import describe
-from sartor_core.metrics import Outcomes
-from sartor_core.runtime import Session
+from sartor_core.imaging.preprocessing import Framing, Preprocessing
+from sartor_core.inference.answers import Answers
+from sartor_core.inference.runner import answers_from
+from sartor_core.inference.session import Session
+from sartor_core.model.card import Card, Provenance
+from sartor_core.statistics.metrics import Outcomes
 from sartor_core.text import quoted, shortened
-from sartor_training.fitting import calibration
+from sartor_training.fitting import validation
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.wrapping import SMALLEST_PROBABILITY
-
-_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ def best_trial(
     card: Card, graph: bytes, data: str, choices: Choices, is_named: bool, file_names_classes: bool
 ) -> Trial:
     """`graph` returns the model's own scores. The classes may have names, even from its file."""
-    session, trials, faults = Session(graph, usable_cpus() if is_photo(card.shape) else 1), [], []
-    for form, examples in _readings(card, data, choices):
+    session, trials, faults = Session(graph, usable_cpus()), [], []
+    for preprocessing, examples in _readings(card, data, choices):
         for labels in _orders(card.labels, examples, is_named):
             numbers = numbers_for(labels, numbers_in(examples)) if choices.labels else None
             provenance = Provenance(
@@ -52,7 +52,7 @@ def best_trial(
                 photo_keys="pixels",
                 numbers=(card.data and card.data.numbers) or numbers,
             )
-            candidate = replace(card, labels=labels, form=form, data=provenance)
+            candidate = replace(card, labels=labels, preprocessing=preprocessing, data=provenance)
             try:
                 trials.append(_tried(candidate, session, examples))
             except BadInput as error:
@@ -77,16 +77,18 @@ def best_trial(
     return best
 
 
-def calibrated(trial: Trial) -> tuple[float, Floats]:
+def calibrated(trial: Trial) -> tuple[float, Answers]:
     """The temperature, and the answers as they are under one fitted to the other images."""
     logits, labels = trial.logits, trial.test.labels
-    if len(labels) < 2 * _FOLDS:
-        return 1.0, calibration.softmax(logits)
-    answers = np.empty_like(logits)
-    for left_out in calibration.folds(labels, _FOLDS):
-        temperature = calibration.best_temperature(logits[~left_out], labels[~left_out])
-        answers[left_out] = calibration.softmax(logits[left_out] / temperature)
-    return calibration.best_temperature(logits, labels), answers
+    if len(labels) < 2 * validation.FOLDS:
+        return 1.0, answers_from([validation.softmax(logits)])
+
+    def answer(left_out: Flags) -> Floats:
+        temperature = validation.best_temperature(logits[~left_out], labels[~left_out])
+        return validation.softmax(logits[left_out] / temperature)
+
+    answers = answers_from([validation.out_of_fold(labels, answer)])
+    return validation.best_temperature(logits, labels), answers
 
 
 def _tried(card: Card, session: Session, examples: Examples) -> Trial:
@@ -94,27 +96,31 @@ def _tried(card: Card, session: Session, examples: Examples) -> Trial:
     logits = session.run(card.resized(test.images))
     if card.recipe["output"] == "probabilities":
         logits = np.log(logits.clip(min=SMALLEST_PROBABILITY))
-    return Trial(card, test, Outcomes.of(test.labels, calibration.softmax(logits)), logits, notes)
+    return Trial(card, test, Outcomes.of(test.labels, validation.softmax(logits)), logits, notes)
 
 
-def _readings(card: Card, data: str, choices: Choices) -> Iterator[tuple[ImageForm, Examples]]:
+def _readings(card: Card, data: str, choices: Choices) -> Iterator[tuple[Preprocessing, Examples]]:
     """Small images show their own form. For photos, each framing that is open has to be tried."""
-    if card.form.scaling:
-        yield card.form, datasets.load(data, "test", card.form)
+    if card.preprocessing.scaling:
+        yield card.preprocessing, datasets.load(data, "test", card.preprocessing)
         return
     framings: list[Framing] = ["subject"] if choices.fill else ["full", "subject"]
     for framing in [choices.framing] if choices.framing else framings:
-        photo_form = replace(card.form, framing=framing)
-        examples = datasets.load(data, "test", photo_form=photo_form, colour=False)
+        for_photos = replace(card.preprocessing, framing=framing)
+        examples = datasets.load(data, "test", for_photos=for_photos, colour=False)
         if examples.from_photos:
-            yield photo_form, examples
+            yield for_photos, examples
             continue
         transposed = examples.transposed if choices.transposed is None else choices.transposed
-        form = examples.form or describe(examples.pixels, transposed)
-        if not examples.form and form.shape != card.shape:
-            form = card.form  # so that the sizes are reported as a mismatch
+        preprocessing = examples.preprocessing or describe(examples.pixels, transposed)
+        if not examples.preprocessing and preprocessing.shape != card.shape:
+            preprocessing = card.preprocessing  # so that the sizes are reported as a mismatch
         yield (
-            replace(form, fill=choices.fill or form.fill, framing=choices.framing or form.framing),
+            replace(
+                preprocessing,
+                fill=choices.fill or preprocessing.fill,
+                framing=choices.framing or preprocessing.framing,
+            ),
             examples,
         )
         return

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from sartor_core.arrays import Floats, Pixels
 from sartor_core.errors import BadInput, BadModel
-from sartor_core.form import Shape, is_photo
-from sartor_core.runtime import Session
+from sartor_core.imaging.preprocessing import Shape, is_large
+from sartor_core.inference.session import Session
 from sartor_training.export.graph import Graph
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.foreign import Foreign
@@ -49,7 +49,7 @@ def own_labels(original: Foreign, choices: Choices, images: Pixels) -> NDArray[A
     model = graph.finish(graph.Reshape(labels, np.array([1, -1])))
     label_type = original.labeller.graph.output[0].type.tensor_type.elem_type
     model.graph.output[0].type.tensor_type.elem_type = label_type
-    return Session(model.SerializeToString()).run(images, chunk=1)[:, 0]
+    return Session(model.SerializeToString(), chunk=1).run(images)[:, 0]
 
 
 def _embed(
@@ -64,7 +64,7 @@ def _embed(
 
 def trial_images(shape: Shape) -> Pixels:
     """Noise of many densities, from nearly blank to full."""
-    random, count = np.random.default_rng(0), 6 if is_photo(shape) else 32
+    random, count = np.random.default_rng(0), 6 if is_large(shape) else 32
     noise = random.integers(0, 256, (count, math.prod(shape)), np.uint8)
     noise *= random.random(noise.shape) < np.geomspace(0.01, 1, count)[:, np.newaxis]
     return noise.reshape(count, *shape)
@@ -72,7 +72,7 @@ def trial_images(shape: Shape) -> Pixels:
 
 def run(graph: bytes, images: Pixels) -> Floats:
     try:
-        scores = Session(graph).run(images)
+        scores = Session(graph, chunk=len(images)).run(images)
     except Exception as error:  # onnxruntime's exception types share no other base
         raise BadModel(f"the model fails on a trial image: {error}") from error
     if not np.isfinite(scores).all():
@@ -82,8 +82,6 @@ def run(graph: bytes, images: Pixels) -> Floats:
 
 def batches_safely(original: Foreign, choices: Choices, images: Pixels, alone: Floats) -> bool:
     """Whether a batch gets the answers that its images get one by one."""
-    if is_photo(original.shape):
-        return False  # a batch of these is no faster
     try:
         together = run(wrap(original, choices, one_by_one=False), images)
     except BadModel:

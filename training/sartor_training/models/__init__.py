@@ -1,6 +1,6 @@
 """The models that are trained from scratch."""
 
-# Each is a subclass of `base.Model`. They are named here as text, since importing torch is slow.
+# Each is an `ImageModel`. They are named here as text, since importing torch is slow.
 CLASSES = {
     "softmax": "image_regression.Softmax",
     "logistic": "image_regression.Logistic",

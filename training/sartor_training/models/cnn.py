@@ -11,17 +11,17 @@ from torch.nn import functional
 from sartor_core.allocator import keep_freed_memory
 from sartor_core.datasets import Examples
 from sartor_core.limits import MIB
-from sartor_training.export.convnet_graphs import float_graph, int8_graph
 from sartor_training.export.writing import Candidate
-from sartor_training.fitting.augment import Dice, resampled, shifted
+from sartor_training.fitting.augment import BatchRandom, resampled, shifted
 from sartor_training.fitting.devices import device_named, has_fast_bf16, memory_format_for
 from sartor_training.fitting.muon import Muon
 from sartor_training.fitting.outliers import outliers
 from sartor_training.fitting.photo_augmentation import snapshots
 from sartor_training.fitting.recipe import Recipe
 from sartor_training.fitting.sampling import HardFirst
-from sartor_training.models.base import Model
 from sartor_training.models.convnet import ConvNet
+from sartor_training.models.convnet_graphs import float_graph, int8_graph
+from sartor_training.models.image_model import ImageModel
 
 _LABEL_SMOOTHING = 0.1
 _WARM_UP, _COOL_DOWN = 0.02, 0.7  # shares of the run
@@ -34,7 +34,7 @@ _OUTLIERS = 0.1  # likewise
 _RANGE_SAMPLE = 1024
 
 
-class CNN(Model):
+class CNN(ImageModel):
     default_recipe = Recipe(epochs=12, lr=0.04, batch_size=192, weight_decay=0.06)
     sampler = HardFirst
     threaded = True
@@ -43,6 +43,7 @@ class CNN(Model):
     def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
         super().__init__(training, classes, recipe)
         keep_freed_memory(block=32 * MIB, total=512 * MIB)  # each step needs the same maps again
+        self.generator = torch.Generator().manual_seed(recipe.seed)
         self.device = device_named(recipe.device)
         self.bf16 = has_fast_bf16(self.device)
         self.network = ConvNet(self.shape, classes, recipe.width, self.generator)
@@ -82,15 +83,15 @@ class CNN(Model):
 
     def _augmented(self, images: Tensor, y: Tensor, progress: float) -> tuple[Tensor, Tensor]:
         """The batch, varied, and followed by any extra examples. Its targets are [N, C]."""
-        X, dice = _scaled(images), Dice(len(images), self.generator)
+        X, random = _scaled(images), BatchRandom(len(images), self.generator)
         if progress < 1 - _UNSHIFTED and min(self.shape[:2]) >= _LEAST_SHIFTED_SIDE:
-            X = shifted(X, dice)
+            X = shifted(X, random)
         if count := int(_RESAMPLED * len(X)):  # the batch is shuffled, so these are a random few
-            X[:count] = resampled(X[:count], Dice(count, self.generator))
+            X[:count] = resampled(X[:count], BatchRandom(count, self.generator))
         if self.garment_extras is None:
             return X, functional.one_hot(y, self.classes).float()
         # A mirrored shirt is a shirt, but a mirrored b is a d.
-        X = torch.where(dice.chance(0.5), X.flip(3), X)
+        X = torch.where(random.chance(0.5), X.flip(3), X)
         (photos, photo_labels), others = next(self.garment_extras)
         targets = functional.one_hot(torch.cat([y, photo_labels]), self.classes)
         unsure = torch.full((len(others), self.classes), 1 / self.classes)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sartor_core.form import Shape, channels_in
+from sartor_core.imaging.preprocessing import Shape, channels_in
 
 # Channels, and whether the block halves its maps: 28 → 14 → 7 → 7 → 3, then 1 without padding.
 _BLOCKS = [(24, True), (48, True), (48, False), (64, True), (64, False)]

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sartor_core.form import Shape, channels_in
-from sartor_core.runtime import INPUT
+from sartor_core.imaging.preprocessing import Shape, channels_in
+from sartor_core.inference.session import INPUT
 from sartor_training.export.graph import Graph
 
 

@@ -8,15 +8,14 @@ from torch import Tensor
 
 from sartor_core.arrays import evenly_spaced
 from sartor_core.datasets import Examples
-from sartor_core.runtime import INPUT
+from sartor_core.inference.session import INPUT
 from sartor_training.export import narrow
 from sartor_training.export.writing import Candidate
 from sartor_training.fitting.recipe import Recipe
-from sartor_training.models.base import Model
 from sartor_training.models.features import Features
+from sartor_training.models.image_model import ImageModel
 from sartor_training.models.linear import LinearRegression
 from sartor_training.models.logistic import LogisticRegression
-from sartor_training.models.regression import Regression
 from sartor_training.models.softmax import SoftmaxRegression
 
 TOTAL_VARIANCE = 64  # about that of Fashion-MNIST's pixels, so that one lr suits all features
@@ -24,8 +23,8 @@ _INTEGERS_PAY_FROM = 100  # pixels
 _NARROW_TOLERANCE = 0.007
 
 
-class ImageRegression(Model):
-    kind: ClassVar[type[Regression]]
+class ImageRegression(ImageModel):
+    kind: ClassVar[type[SoftmaxRegression]]
 
     def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
         super().__init__(training, classes, recipe)

@@ -3,14 +3,17 @@
 import torch
 from torch import Tensor
 
-from sartor_training.models.regression import Regression
+from sartor_training.fitting.recipe import Recipe
+from sartor_training.models.softmax import SoftmaxRegression
 
 
-class LinearRegression(Regression):
+class LinearRegression(SoftmaxRegression):
     """Regresses one-hot targets or, in the classroom form, the class number itself."""
 
-    def targets_for(self, classes: int) -> Tensor:
-        if self.recipe.target == "index":
+    initial_spread = 0
+
+    def targets_for(self, classes: int, recipe: Recipe) -> Tensor:
+        if recipe.target == "index":
             return torch.arange(classes).float()[:, None]
         return torch.eye(classes)
 

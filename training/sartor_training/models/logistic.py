@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from sartor_training.models.regression import Regression
+from sartor_training.fitting.recipe import Recipe
+from sartor_training.models.softmax import SoftmaxRegression
 
 
 def sigmoid(z: Tensor) -> Tensor:
@@ -15,10 +16,12 @@ def log_likelihood(z: Tensor, t: Tensor) -> Tensor:
     return (t * z - torch.logaddexp(z, torch.zeros(()))).sum()
 
 
-class LogisticRegression(Regression):
+class LogisticRegression(SoftmaxRegression):
     """One output for two classes. With more, each class has one, for "this class or another"."""
 
-    def targets_for(self, classes: int) -> Tensor:
+    initial_spread = 0
+
+    def targets_for(self, classes: int, recipe: Recipe) -> Tensor:
         return torch.tensor([[0.0], [1.0]]) if classes == 2 else torch.eye(classes)
 
     def loss_and_error(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,8 +10,8 @@ from sartor_core.arrays import evenly_spaced
 from sartor_core.datasets import Examples
 from sartor_training.export.writing import Candidate
 from sartor_training.fitting.recipe import Recipe
-from sartor_training.models.base import Model
 from sartor_training.models.features import Features
+from sartor_training.models.image_model import ImageModel
 from sartor_training.models.softmax import cross_entropy
 
 _FADE = 8  # how sharply confidence falls beyond the reach of the training images
@@ -28,10 +28,11 @@ def squared_distances(X: Tensor, templates: Tensor) -> Tensor:
     return X.square().sum(1, keepdim=True) - 2 * X @ templates.T + templates.square().sum(1)
 
 
-class Templates(Model):
+class Templates(ImageModel):
     """The templates are computed outright, so the one epoch only reports on them."""
 
     default_recipe = Recipe(epochs=1, batch_size=1024)
+    least_steps = 0
 
     def __init__(self, training: Examples, classes: int, recipe: Recipe) -> None:
         super().__init__(training, classes, recipe)
@@ -47,7 +48,7 @@ class Templates(Model):
         # Squared distances: the usual one between neighbouring templates, and the largest at
         # which an image still counts as familiar.
         self.gaps = torch.stack(
-            [(self.templates - it).square().sum(dim=1) for it in self.templates]
+            [(self.templates - template).square().sum(dim=1) for template in self.templates]
         )
         neighbours = self.gaps.masked_fill(self.gaps == 0, _NEVER).amin(dim=1)
         self.spacing = float(neighbours.median())

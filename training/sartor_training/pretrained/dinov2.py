@@ -18,20 +18,21 @@ class Streamlined(nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model = model
-        for block in model.blocks:
+        # Without its blocks and its last norm, the model only turns an image into tokens.
+        self.model, self.blocks, self.norm = model, model.blocks, model.norm
+        model.blocks, model.norm = nn.Sequential(), nn.Identity()
+        for block in self.blocks:
             _scale(block.attn.proj, block.ls1.gamma)
             _scale(block.mlp.fc2, block.ls2.gamma)
 
     def forward(self, image: Tensor) -> Tensor:
-        model = self.model
-        tokens = model._pos_embed(model.patch_embed(image))  # [1, T, D]
-        for block in model.blocks[:-1]:
+        tokens = self.model.forward_features(image)  # [1, T, D]
+        for block in self.blocks[:-1]:
             tokens = _through(block, tokens, tokens.shape[1])
         # Of the last block only the class token is used, so the others are not worked out.
-        summary = model.norm(_through(model.blocks[-1], tokens, 1))[:, 0]
+        summary = self.norm(_through(self.blocks[-1], tokens, 1))[:, 0]
         # The mean patch adds half a point in cross-validation.
-        patches = model.norm(tokens)[:, model.num_prefix_tokens :].mean(dim=1)
+        patches = self.norm(tokens)[:, self.model.num_prefix_tokens :].mean(dim=1)
         return torch.cat([summary, patches], dim=1)  # [1, 2D]
 
 

@@ -19,7 +19,7 @@ def near_duplicates(
     images: Images, features: Floats, others: Images, other_features: Floats
 ) -> Iterator[tuple[int, int]]:
     """Positions in `images` and in `others`. Within one set, each is matched to earlier ones."""
-    ours, theirs = (cache(partial(_thumbnail, it)) for it in (images, others))
+    ours, theirs = (cache(partial(_thumbnail, batch)) for batch in (images, others))
     X, Y = unit_length(features), unit_length(other_features)
     for start in range(0, len(X), _BLOCK):
         similarities = X[start : start + _BLOCK] @ Y.T

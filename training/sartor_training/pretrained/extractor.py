@@ -7,7 +7,6 @@ import copy
 import hashlib
 import json
 import tempfile
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,13 +17,13 @@ import numpy as np
 import onnx
 
 from sartor_core.arrays import Floats
-from sartor_core.cache import remembered
 from sartor_core.datasets import Examples
+from sartor_core.datasets.cache import cached_map
 from sartor_core.errors import BadInput, BadModel
 from sartor_core.files import cache_folder, write
-from sartor_core.form import Shape
-from sartor_core.runtime import Session
-from sartor_core.terminal import say
+from sartor_core.imaging.preprocessing import Shape
+from sartor_core.inference.session import Session
+from sartor_core.progress import remark
 from sartor_training.export.graph import Graph
 from sartor_training.hub.sources import Source
 
@@ -46,28 +45,20 @@ class Extractor:
 
     def features(self, examples: Examples, title: str) -> Floats:
         """[N, F]."""
-        context = hashlib.sha256(self.graph + repr(examples.form).encode()).digest()
+        context = hashlib.sha256(self.graph + repr(examples.preprocessing).encode()).digest()
         digests = examples.file_digests
         if digests is None:
             pixels = (examples.images[at].tobytes() for at in range(len(examples)))
-            digests = np.array([hashlib.sha256(it).digest() for it in pixels], object)
+            digests = np.array([hashlib.sha256(image).digest() for image in pixels], object)
         keys = [hashlib.sha256(context + digest).digest() for digest in digests]
         session = self.session
-        rows = remembered(
+        rows = cached_map(
             "features", keys, lambda at: session.run(examples.images[at : at + 1]).tobytes(), title
         )
         features = np.frombuffer(bytearray().join(rows), np.float32).reshape(len(keys), -1)
         if not np.isfinite(features).all():
             raise BadModel("the backbone returns NaN or infinity for some of these images")
         return features
-
-    def seconds_per_image(self, shape: Shape) -> float:
-        image, timings = np.random.default_rng(0).integers(0, 256, (1, *shape), np.uint8), []
-        for _ in range(5):
-            started = time.thread_time()
-            self.session.run(image)
-            timings.append(time.thread_time() - started)
-        return min(timings)
 
 
 def extractors(source: Source, shape: Shape) -> list[Extractor]:
@@ -79,8 +70,8 @@ def extractors(source: Source, shape: Shape) -> list[Extractor]:
         paths = [path for path in (int8_path, plain_path) if path.is_file()]
         cached = [Extractor(path.read_bytes(), path == int8_path) for path in paths]
         with suppress(BadModel):  # a damaged one is made again
-            return [it for it in cached if it.session]
-    say(f"Preparing {source.name}, which is done once.")
+            return [extractor for extractor in cached if extractor.session]
+    remark(f"Preparing {source.name}, which is done once.")
     found = _export(source, shape)
     with suppress(BadInput):  # the cache is not writable
         for extractor in found:
@@ -96,7 +87,7 @@ def _export(source: Source, shape: Shape) -> list[Extractor]:
     model = networks.to_onnx(streamlined(network.module), shape, source.name)
     plain = Extractor(wrapped(model, network, shape), is_int8=False)
     int8 = Extractor(wrapped(_quantised(model), network, shape), is_int8=True)
-    is_faster = plain.seconds_per_image(shape) > _WORTH_INT8 * int8.seconds_per_image(shape)
+    is_faster = plain.session.seconds_per_image > _WORTH_INT8 * int8.session.seconds_per_image
     return [int8, plain] if is_faster else [plain]
 
 

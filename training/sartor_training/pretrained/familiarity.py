@@ -8,10 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Integers
+from sartor_core.arrays import Flags, Floats, Integers
 from sartor_training.export.graph import Graph
-from sartor_training.fitting.calibration import folds
-from sartor_training.pretrained.head import FOLDS
+from sartor_training.fitting.validation import has_company, out_of_fold
 
 _FAMILIAR = 0.985  # the share of held-out images that lie within the threshold
 _LEAST_BEYOND = 2.5  # images
@@ -55,13 +54,14 @@ def fit(features: Floats, labels: Integers) -> Familiarity:
     # A copy of a training image would seem nearer than a new image is.
     _, distinct = np.unique(features, axis=0, return_index=True)
     features, labels = features[distinct], labels[distinct]
-    whole, held_out = Familiarity.of(features, labels), np.empty(len(labels))
-    for left_out in folds(labels, FOLDS):
-        others = Familiarity.of(features[~left_out], labels[~left_out])
-        held_out[left_out] = others.distances(features[left_out])
+
+    def distances(left_out: Flags) -> Floats:
+        return Familiarity.of(features[~left_out], labels[~left_out]).distances(features[left_out])
+
+    whole, held_out = Familiarity.of(features, labels), out_of_fold(labels, distances)
     # A class's only image is far from every other class, which says nothing about new ones.
-    if (has_company := np.bincount(labels)[labels] > 1).any():
-        held_out = held_out[has_company]
+    if (fair := has_company(labels)).any():
+        held_out = held_out[fair]
     # Among few images, one odd photo must not set the threshold.
     beyond = np.clip(_LEAST_BEYOND / len(held_out), 1 - _FAMILIAR, 0.5)
     threshold = np.float32(np.quantile(held_out, 1 - beyond))

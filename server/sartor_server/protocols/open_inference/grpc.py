@@ -1,24 +1,22 @@
 """inference.GRPCInferenceService."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 
 from sartor.inference import inference_pb2 as pb
-from sartor_core import wire
 from sartor_core.errors import BadInput, ModelNotFound
-from sartor_core.runtime import OUTPUT
-from sartor_core.wire import Buffer
-from sartor_server.engine.admission import SMALL
-from sartor_server.engine.call import Call, Route
+from sartor_core.protocol import wire
+from sartor_core.protocol.wire import Buffer
+from sartor_server.calls.call import Call, Route
+from sartor_server.calls.failures import Failure
 from sartor_server.engine.engine import Engine
-from sartor_server.engine.failures import Failure
-from sartor_server.models.loading import Model
+from sartor_server.models.discovery import Slot
+from sartor_server.models.served_model import ServedModel
 from sartor_server.protocols import envelopes, rpc
 from sartor_server.protocols.open_inference import rules
 
@@ -72,36 +70,32 @@ async def infer(engine: Engine, call: Call, message: Buffer) -> bytes:
         raise rules.wrong_input(problem, model.card.shape)
     data = raw if raw is not None else await _typed_data(engine, call, tensor, contents)
 
-    scores = await rules.infer(engine, call, tensor, data)
+    answers = await rules.infer(engine, call, tensor, data)
 
-    if raw is None or scores.distances is not None or rules.UNFAMILIAR in wanted:
-        answer = _answer(model, rules.outputs(scores, wanted), is_typed=raw is None)
-    else:
-        probabilities = scores.probabilities
-        answer = _usual_head(model.name, model.version, probabilities.shape) + probabilities.data
+    outputs = rules.outputs(answers, wanted)
+    pieces: list[Buffer] = [_head(model.slot, answers.probabilities.shape, *outputs)]
+    if raw is None:  # of the clients that send typed data, some read typed data and some raw
+        pieces[0] = _with_typed_contents(pieces[0], outputs.values())
+    for values in outputs.values():
+        pieces += wire.array_field(_RAW_OUTPUT, values)
     if request_id:
-        return b"".join([*wire.field(_Response.ID_FIELD_NUMBER, request_id.encode()), answer])
-    return answer
+        pieces += wire.field(_Response.ID_FIELD_NUMBER, request_id.encode())
+    return b"".join(pieces)
 
 
-@lru_cache(maxsize=256)
-def _usual_head(name: str, version: int, shape: tuple[int, ...]) -> bytes:
-    """An answer of raw probabilities alone, up to where they begin."""
-    response = _Response(model_name=name, model_version=str(version))
-    response.outputs.add(name=OUTPUT, datatype="FP32", shape=shape)
-    return response.SerializeToString() + wire.prefix(_RAW_OUTPUT, 4 * math.prod(shape))
+@envelopes.cached
+def _head(slot: Slot, shape: tuple[int, ...], *names: str) -> bytes:
+    """An answer without its values."""
+    tensors: list[Any] = [tensor._asdict() for tensor in rules.described(names, shape)]
+    response = _Response(model_name=slot.name, model_version=str(slot.version), outputs=tensors)
+    return response.SerializeToString()
 
 
-def _answer(model: Model, outputs: list[rules.Output], is_typed: bool) -> bytes:
-    """Of the clients that send typed data, some read typed data and some raw. They get both."""
-    response = _Response(model_name=model.name, model_version=str(model.version))
-    raw: list[Buffer] = []
-    for name, datatype, values in outputs:
-        tensor = response.outputs.add(name=name, datatype=datatype, shape=values.shape)
-        if is_typed:
-            tensor.contents.MergeFromString(b"".join(wire.array_field(_TYPED[datatype], values)))
-        raw += wire.array_field(_RAW_OUTPUT, values)
-    return b"".join([response.SerializeToString(), *raw])
+def _with_typed_contents(head: Buffer, outputs: Iterable[NDArray[Any]]) -> bytes:
+    response = _Response.FromString(bytes(head))
+    for tensor, values in zip(response.outputs, outputs, strict=True):
+        tensor.contents.MergeFromString(b"".join(wire.array_field(_TYPED[tensor.datatype], values)))
+    return response.SerializeToString()
 
 
 async def _typed_data(
@@ -114,12 +108,7 @@ async def _typed_data(
     if contents.uint_contents:  # a field for each value, which protobuf also allows
         whole = pb.InferTensorContents.FromString(bytes(typed)).uint_contents
         return _bytes_of(whole)
-    packed = wire.joined(bulk.get(_UINTS, []))
-    if len(packed) <= SMALL:
-        return _unpacked(packed)
-    pixels = await engine.decoder.run(partial(_unpacked, packed), 3 * len(packed))
-    call.hold(call.held + len(pixels))
-    return pixels
+    return await engine.parse(call, _unpacked, wire.joined(bulk.get(_UINTS, [])), peak=3, kept=1)
 
 
 def _bytes_of(values: Sequence[int]) -> bytes:
@@ -184,7 +173,7 @@ async def model_config(engine: Engine, _call: Call, message: Buffer) -> bytes:
     return pb.ModelConfigResponse(config=config).SerializeToString()
 
 
-async def _model_in(engine: Engine, message: Buffer) -> Model:
+async def _model_in(engine: Engine, message: Buffer) -> ServedModel:
     request = pb.ModelReadyRequest.FromString(bytes(message))  # all three have the same fields
     return await engine.find(request.name, rules.version_number(request.version))
 
@@ -192,7 +181,7 @@ async def _model_in(engine: Engine, message: Buffer) -> Model:
 METHODS = rpc.service(
     SERVICE,
     ModelInfer=rpc.Unary(Route("ModelInfer"), infer),
-    ModelStreamInfer=rpc.Conversation(Route("ModelStreamInfer"), infer_on_stream, _refuse),
+    ModelStreamInfer=rpc.BidiStream(Route("ModelStreamInfer"), infer_on_stream, _refuse),
     ServerLive=rpc.Unary(rpc.PROBE, server_live),
     ServerReady=rpc.Unary(rpc.PROBE, server_ready),
     ServerMetadata=rpc.Unary(Route("ServerMetadata"), server_metadata),

@@ -14,7 +14,7 @@ import orjson
 
 from sartor_core.errors import BadInput, TooLarge
 from sartor_core.limits import MIB
-from sartor_core.wire import Buffer
+from sartor_core.protocol.wire import Buffer
 
 _MAX_BYTES = 32 * MIB
 _MAX_OTHER_VALUES = 20_000
@@ -34,7 +34,7 @@ def loads(text: bytes) -> tuple[Any, dict[str, bytes]]:
             break
         kept.append(text[at : found.end()])
         at = found.end()
-        beyond = min((it for mark in b'"{}' if (it := text.find(mark, at)) >= 0), default=at)
+        beyond = min((end for mark in b'"{}' if (end := text.find(mark, at)) >= 0), default=at)
         if end := text.rfind(b"]", at, beyond) + 1:
             arrays[key := f"\0{len(arrays)}"] = text[at:end]
             kept.append(orjson.dumps(key))
@@ -72,7 +72,10 @@ def pixels(array: bytes | None, shape: Sequence[int]) -> bytes:
 def files(data: Any) -> list[Buffer]:
     """An array of base64 texts, each alone or in an array of one."""
     try:
-        texts = [it[0] if isinstance(it, list) and len(it) == 1 else it for it in list.copy(data)]
+        texts = [
+            text[0] if isinstance(text, list) and len(text) == 1 else text
+            for text in list.copy(data)
+        ]
         return [base64.b64decode(text, validate=True) for text in texts]
     except (ValueError, TypeError):
         raise BadInput("BYTES data must be an array of base64 texts") from None

@@ -1,25 +1,21 @@
 """The Open Inference Protocol over REST, with its binary tensor extension."""
 
 import math
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
-import orjson
-
-from sartor_core import wire
 from sartor_core.errors import BadInput, Unavailable
-from sartor_core.form import Shape
-from sartor_core.runtime import OUTPUT
-from sartor_server.engine.admission import SMALL
-from sartor_server.engine.call import Call, Route
+from sartor_core.imaging.preprocessing import Shape
+from sartor_core.protocol import wire
+from sartor_server.calls.call import Call, Route
 from sartor_server.engine.engine import Engine
-from sartor_server.models.loading import Model
-from sartor_server.protocols.http import Endpoint, Headers, Request, Response, json_response
+from sartor_server.models.discovery import Slot
+from sartor_server.models.served_model import ServedModel
+from sartor_server.protocols import envelopes
+from sartor_server.protocols.http import JSON, Endpoint, Headers, Request, Response, json_response
 from sartor_server.protocols.open_inference import json_tensors, rules
 
 _JSON_LENGTH = b"inference-header-content-length"
-_MAX_REMEMBERED_JSON = 512  # bytes
-_JSON_COPIES = 5  # of its text, at the peak of parsing it
 _NO_INPUT: dict[str, Any] = {"name": "", "datatype": "", "shape": []}
 _MALFORMED = 'expected JSON such as {"inputs": [{"name", "datatype", "shape", "data"}]}'
 
@@ -31,7 +27,7 @@ class _Inference(NamedTuple):
     binary_size: int
     wanted: dict[str, bool]  # the outputs that were named, and whether each is to be binary
     all_binary: bool  # for those that were not
-    is_usual: bool  # it has no id, and wants nothing but binary probabilities
+    is_binary: bool  # its answer's JSON has no id and no values, and so is always the same
 
 
 async def infer(engine: Engine, call: Call, request: Request) -> Response:
@@ -39,67 +35,55 @@ async def infer(engine: Engine, call: Call, request: Request) -> Response:
     model, body = await engine.choose(call, *_asked_for(request)), request.body
     length = call.metadata.get(_JSON_LENGTH)
     text = body if length is None else body[: _json_length(length)]
-    if len(text) <= _MAX_REMEMBERED_JSON:
-        asked = _parse_remembered(bytes(text), model.card.shape)
-    elif len(text) <= SMALL:
-        asked = _parse(text, model.card.shape)
+    if len(text) <= envelopes.MAX_CACHED:  # as before a binary tensor
+        asked = _parse_cached(model.card.shape, bytes(text))
     else:
-        parse = partial(_parse, text, model.card.shape)
-        asked = await engine.decoder.run(parse, _JSON_COPIES * len(text))
-        call.hold(call.held + len(text) // 2)  # about what its data now takes
+        asked = await engine.parse(call, partial(_parse, model.card.shape), text, peak=5, kept=0.5)
     binary = body[len(text) :]
     if len(binary) != asked.binary_size:
         raise BadInput(f"{len(binary)} bytes follow the JSON, which is not binary_data_size")
 
     data = binary if asked.data is None else asked.data
-    scores = await rules.infer(engine, call, asked.tensor, data)
+    answers = await rules.infer(engine, call, asked.tensor, data)
 
-    if asked.is_usual and scores.distances is None:
-        headers, text = _usual_head(model.name, model.version, scores.probabilities.shape)
-        return Response(headers, text + scores.probabilities.data)
-    return _answer(model, asked, rules.outputs(scores, tuple(asked.wanted)))
-
-
-@lru_cache(maxsize=256)
-def _usual_head(name: str, version: int, shape: tuple[int, ...]) -> tuple[Headers, bytes]:
-    """An answer of binary probabilities alone, up to where they begin."""
-    tensor: dict[str, Any] = {"name": OUTPUT, "datatype": "FP32", "shape": shape}
-    tensor["parameters"] = {"binary_data_size": 4 * math.prod(shape)}
-    return _binary_head({"model_name": name, "model_version": str(version), "outputs": [tensor]})
+    outputs, shape = rules.outputs(answers, asked.wanted), answers.probabilities.shape
+    if asked.is_binary:
+        headers, head = _binary_head(model.slot, shape, *outputs)
+        return Response(headers, b"".join([head, *outputs.values()]))  # type: ignore[list-item]
+    in_binary = [name for name in outputs if asked.wanted.get(name, asked.all_binary)]
+    listed = {name: values.ravel() for name, values in outputs.items() if name not in in_binary}
+    headers, head = _head(model.slot, rules.described(outputs, shape), listed, asked.id)
+    return Response(headers, b"".join([head, *(outputs[name].data for name in in_binary)]))
 
 
-def _binary_head(answer: dict[str, Any]) -> tuple[Headers, bytes]:
-    text = orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+def _head(
+    slot: Slot, tensors: list[rules.Tensor], listed: dict[str, Any], request_id: str | None
+) -> tuple[Headers, bytes]:
+    """An answer's JSON, which has the `listed` values. Any others follow it."""
+    entries = [tensor._asdict() for tensor in tensors]
+    for entry, (name, datatype, shape) in zip(entries, tensors, strict=True):
+        size = {"binary_data_size": math.prod(shape) * (4 if datatype == "FP32" else 1)}
+        entry |= {"data": listed[name]} if name in listed else {"parameters": size}
+    answer = {"model_name": slot.name, "model_version": str(slot.version), "outputs": entries}
+    text = json_response(answer if request_id is None else answer | {"id": request_id}).body
+    if len(listed) == len(tensors):
+        return JSON, text
     return [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(text))], text
 
 
-def _answer(model: Model, asked: _Inference, outputs: list[rules.Output]) -> Response:
-    tensors, binary = [], []
-    for name, datatype, values in outputs:
-        tensor: dict[str, Any] = {"name": name, "datatype": datatype, "shape": values.shape}
-        if asked.wanted.get(name, asked.all_binary):
-            tensor["parameters"] = {"binary_data_size": values.nbytes}
-            binary.append(values.data)
-        else:
-            tensor["data"] = values.ravel()
-        tensors.append(tensor)
-    answer = {"model_name": model.name, "model_version": str(model.version), "outputs": tensors}
-    if asked.id is not None:
-        answer["id"] = asked.id
-    if not binary:
-        return json_response(answer)
-    headers, text = _binary_head(answer)
-    return Response(headers, b"".join([text, *binary]))
+@envelopes.cached
+def _binary_head(slot: Slot, shape: tuple[int, ...], *names: str) -> tuple[Headers, bytes]:
+    return _head(slot, rules.described(names, shape), {}, None)
 
 
-@lru_cache(maxsize=64)
+@envelopes.cached
 def _json_length(header: bytes) -> int:
     if not (header.isdigit() and len(header) < 10):
         raise BadInput("Inference-Header-Content-Length must be the number of bytes of JSON")
     return int(header)
 
 
-def _parse(text: wire.Buffer, shape: Shape) -> _Inference:
+def _parse(shape: Shape, text: wire.Buffer) -> _Inference:
     try:
         content, arrays = json_tensors.loads(bytes(text))
         inputs = content["inputs"]
@@ -123,12 +107,11 @@ def _parse(text: wire.Buffer, shape: Shape) -> _Inference:
         request_id = None if content.get("id") is None else str(content["id"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BadInput(f"{_MALFORMED}: {type(error).__name__}, {error}") from None
-    is_usual = request_id is None and (wanted == {OUTPUT: True} if wanted else all_binary)
-    return _Inference(request_id, tensor, data, binary_size or 0, wanted, all_binary, is_usual)
+    is_binary = request_id is None and (all(wanted.values()) if wanted else all_binary)
+    return _Inference(request_id, tensor, data, binary_size or 0, wanted, all_binary, is_binary)
 
 
-# Before a binary tensor, a client sends the same few lines of JSON every time.
-_parse_remembered = lru_cache(maxsize=256)(_parse)
+_parse_cached = envelopes.cached(_parse)
 
 
 def _parameters(entry: dict[str, Any]) -> dict[str, Any]:
@@ -158,7 +141,7 @@ async def model_ready(engine: Engine, _call: Call, request: Request) -> Response
     return json_response({"name": name, "ready": True})
 
 
-async def _model(engine: Engine, request: Request) -> Model:
+async def _model(engine: Engine, request: Request) -> ServedModel:
     return await engine.find(*_asked_for(request))
 
 

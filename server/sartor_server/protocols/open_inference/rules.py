@@ -1,23 +1,22 @@
 """The Open Inference Protocol's rules, which its gRPC and REST forms share."""
 
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from sartor_core.errors import BadInput, ModelNotFound, TooLarge
-from sartor_core.form import Shape
+from sartor_core.imaging.preprocessing import Shape
+from sartor_core.inference.answers import FLAGS, PROBABILITIES, Answers
+from sartor_core.inference.session import INPUT
 from sartor_core.limits import MAX_FILES_PER_REQUEST, MAX_IMAGES_PER_REQUEST
-from sartor_core.runtime import INPUT, OUTPUT
-from sartor_core.scores import Scores
+from sartor_core.protocol.wire import Buffer
 from sartor_core.text import quoted
-from sartor_core.wire import Buffer
-from sartor_server.engine.call import Call
+from sartor_server.calls.call import Call
 from sartor_server.engine.engine import Engine
-from sartor_server.models.loading import Model
 from sartor_server.models.routing import Listing
+from sartor_server.models.served_model import ServedModel
 
-UNFAMILIAR = "unfamiliar"
 _PLATFORM = "onnxruntime_onnx"
 _UNSUPPORTED = {"classification", "shared_memory_region"}
 
@@ -28,12 +27,6 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
 
 
-class Output(NamedTuple):
-    name: str
-    datatype: str
-    values: NDArray[Any]
-
-
 def server_metadata() -> dict[str, Any]:
     from importlib.metadata import version
 
@@ -41,46 +34,48 @@ def server_metadata() -> dict[str, Any]:
     return {"name": "sartor", "version": version("sartor"), "extensions": extensions}
 
 
-def model_metadata(listing: Listing, model: Model) -> dict[str, Any]:
+def model_metadata(listing: Listing, model: ServedModel) -> dict[str, Any]:
+    offered = described([PROBABILITIES, *model.card.flags], (-1, len(model.card.labels)))
     return {
         "name": model.name,
         "versions": list(map(str, listing.versions(model.name))),
         "platform": _PLATFORM,
         "inputs": [{"name": INPUT, "datatype": "UINT8", "shape": [-1, *model.card.shape]}],
-        "outputs": [
-            {"name": name, "datatype": datatype, "shape": [-1, *shape]}
-            for name, datatype, shape in _offered(model)
-        ],
+        "outputs": [tensor._asdict() for tensor in offered],
     }
 
 
-def model_config(model: Model) -> dict[str, Any]:
+def model_config(model: ServedModel) -> dict[str, Any]:
+    offered = described([PROBABILITIES, *model.card.flags], (-1, len(model.card.labels)))
     return {
         "name": model.name,
         "platform": _PLATFORM,
         "max_batch_size": MAX_IMAGES_PER_REQUEST,
         "input": [{"name": INPUT, "data_type": "TYPE_UINT8", "dims": list(model.card.shape)}],
         "output": [
-            {"name": name, "data_type": f"TYPE_{datatype}", "dims": list(shape)}
-            for name, datatype, shape in _offered(model)
+            {"name": name, "data_type": f"TYPE_{datatype}", "dims": list(shape[1:])}
+            for name, datatype, shape in offered
         ],
     }
 
 
-def _offered(model: Model) -> list[Tensor]:
-    """The outputs, without their batch axis."""
-    tensors = [Tensor(OUTPUT, "FP32", (len(model.card.labels),))]
-    return [*tensors, Tensor(UNFAMILIAR, "BOOL", ())] if model.card.marks_unfamiliar else tensors
+def described(names: Iterable[str], shape: tuple[int, ...]) -> list[Tensor]:
+    """Those outputs, for probabilities of this shape."""
+    return [
+        Tensor(name, "FP32", shape) if name == PROBABILITIES else Tensor(name, "BOOL", shape[:1])
+        for name in names
+    ]
 
 
-def outputs(scores: Scores, wanted: Sequence[str]) -> list[Output]:
+def outputs(answers: Answers, wanted: Collection[str]) -> dict[str, NDArray[Any]]:
     """Those that were named, in that order, or else all."""
-    offered = {OUTPUT: Output(OUTPUT, "FP32", scores.probabilities)}
-    if (unfamiliar := scores.unfamiliar) is not None:
-        offered[UNFAMILIAR] = Output(UNFAMILIAR, "BOOL", unfamiliar)
-    elif UNFAMILIAR in wanted:
-        raise BadInput(f"only `pretrained` models have the output '{UNFAMILIAR}'")
-    return [offered[name] for name in wanted or offered]
+    offered: dict[str, NDArray[Any]] = {PROBABILITIES: answers.probabilities}
+    if answers.extras:
+        offered |= answers.flags
+    try:
+        return {name: offered[name] for name in wanted} if wanted else offered
+    except KeyError as name:
+        raise BadInput(f"only `pretrained` models have the output {name}") from None
 
 
 def version_number(text: str) -> int:
@@ -108,10 +103,10 @@ def wrong_input(problem: str, shape: Shape) -> BadInput:
 
 
 def check_output(name: str, parameters: Iterable[str]) -> None:
-    if name not in (OUTPUT, UNFAMILIAR):
-        raise BadInput(f"there is no output {quoted(name)}; ask for '{OUTPUT}'")
+    if name not in (PROBABILITIES, *FLAGS):
+        raise BadInput(f"there is no output {quoted(name)}; ask for '{PROBABILITIES}'")
     if unsupported := _UNSUPPORTED.intersection(parameters):
-        raise BadInput(f"{min(unsupported)} is not supported; ask for plain '{OUTPUT}'")
+        raise BadInput(f"{min(unsupported)} is not supported; ask for plain '{PROBABILITIES}'")
 
 
 def _split_elements(raw: Buffer) -> list[Buffer]:
@@ -130,7 +125,7 @@ def _split_elements(raw: Buffer) -> list[Buffer]:
 
 def infer(
     engine: Engine, call: Call, tensor: Tensor, data: Buffer | list[Buffer]
-) -> Awaitable[Scores]:
+) -> Awaitable[Answers]:
     """`data` is raw, or a list of files."""
     if isinstance(data, list):
         return _infer_files(engine, call, tensor, data)
@@ -139,11 +134,11 @@ def infer(
     return engine.classify_pixels(call, data, tensor.shape)
 
 
-async def _infer_files(engine: Engine, call: Call, tensor: Tensor, files: list[Buffer]) -> Scores:
+async def _infer_files(engine: Engine, call: Call, tensor: Tensor, files: list[Buffer]) -> Answers:
     """A tensor has no room for one file's error, so that fails them all."""
     if len(files) != tensor.shape[0]:
         raise BadInput(f"the shape says {tensor.shape[0]} files, but {len(files)} came")
     answers = await engine.classify_files(call, files)
     for index, error in answers.failures.items():
         raise type(error)(f"file {index}: {error}")
-    return answers.scores
+    return answers

@@ -1,1 +1,1 @@
-"""The ASGI application, and the h2corn server that runs it."""
+"""gRPC and HTTP as ASGI applications, and the h2corn server that runs them."""

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sartor_core.errors import Cancelled
-from sartor_core.wire import Buffer
-from sartor_server.engine.call import Call
+from sartor_core.protocol.wire import Buffer
+from sartor_server.calls.call import Call
 
 Scope = Mapping[str, Any]
 Event = Mapping[str, Any]

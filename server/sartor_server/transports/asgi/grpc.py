@@ -9,14 +9,14 @@ from typing import Any
 from urllib.parse import quote
 
 from sartor_core.errors import BadInput, Unimplemented
-from sartor_core.statuses import number_of
+from sartor_core.protocol.statuses import number_of
+from sartor_core.protocol.wire import Buffer
 from sartor_core.text import quoted
-from sartor_core.wire import Buffer
-from sartor_server.engine.admission import SMALL
-from sartor_server.engine.call import REQUEST_ID, Call
+from sartor_server.calls.admission import SMALL
+from sartor_server.calls.call import REQUEST_ID, Call
+from sartor_server.calls.failures import Failure
 from sartor_server.engine.decoding import check_size
 from sartor_server.engine.engine import Engine
-from sartor_server.engine.failures import Failure
 from sartor_server.protocols import rpc
 from sartor_server.protocols.http import Headers
 from sartor_server.protocols.services import UNKNOWN_METHOD

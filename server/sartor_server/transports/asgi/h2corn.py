@@ -1,4 +1,4 @@
-"""Runs the ASGI application on one port, with h2corn embedded in our event loop.
+"""Runs an ASGI application on one port, with h2corn embedded in our event loop.
 
 h2corn cannot retire one connection, but it can shut down gracefully. So to renew a port's
 connections we start a new server on the same listening sockets and shut the old one down. That
@@ -13,7 +13,7 @@ import select
 import socket
 import sys
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
@@ -23,11 +23,12 @@ import h2corn._lib
 
 from sartor_core.limits import MIB
 from sartor_server.settings import SILENCE, UNREAD, Settings
-from sartor_server.transports.asgi.application import Application
 from sartor_server.transports.asgi.exchange import Receive, Scope, Send
 from sartor_server.transports.descriptors import Descriptors
 
 log = logging.getLogger(__name__)
+
+Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 _STREAMS = 256  # on one connection
 # Each connection keeps a buffer for one frame, and h2corn gives window back in steps of that size.
@@ -123,10 +124,7 @@ class Port:
 
     async def _start_server(self, room: int) -> None:
         config = replace(self._config, bind=self._bind, limit_connections=room)
-        server = h2corn.Server(
-            cast(Any, self._noting_callers if self._max_age < math.inf else self._application),
-            config,
-        )
+        server = h2corn.Server(cast(Any, self._answer), config)
         task = asyncio.create_task(server.serve())
         self._serving.add(task)
         task.add_done_callback(self._forget)
@@ -139,8 +137,11 @@ class Port:
         if not task.cancelled() and task.exception():
             log.error("A port stopped taking connections: %s", task.exception())
 
-    def _noting_callers(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        self._callers.add(scope["client"])
+    def _answer(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        if scope["type"] == "websocket":
+            return send({"type": "websocket.close"})
+        if self._max_age < math.inf:
+            self._callers.add(scope["client"])
         return self._application(scope, receive, send)
 
     def _has_old_connection(self, now: float) -> bool:

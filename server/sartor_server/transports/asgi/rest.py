@@ -2,12 +2,12 @@
 
 from http import HTTPStatus
 
-from sartor_core.wire import Buffer
-from sartor_server.engine.admission import SMALL
-from sartor_server.engine.call import REQUEST_ID, Call
+from sartor_core.protocol.wire import Buffer
+from sartor_server.calls.admission import SMALL
+from sartor_server.calls.call import REQUEST_ID, Call
+from sartor_server.calls.failures import Failure
 from sartor_server.engine.decoding import check_size
 from sartor_server.engine.engine import Engine
-from sartor_server.engine.failures import Failure
 from sartor_server.protocols.http import JSON, Request, Response, json_response
 from sartor_server.protocols.services import HTTP_ENDPOINTS
 from sartor_server.settings import Settings

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote
 
 from sartor_core.errors import BadInput, ModelNotFound, SartorError, Unimplemented
 from sartor_core.text import quoted
-from sartor_server.engine.call import Call, Route
+from sartor_server.calls.call import Call, Route
 from sartor_server.engine.engine import Engine
 from sartor_server.protocols.http import Endpoint, Request, Response
 
@@ -22,7 +22,7 @@ class Match(NamedTuple):
 
 class Router:
     def __init__(self, endpoints: Iterable[Endpoint]) -> None:
-        self._endpoints = [(_pattern(it.path), it) for it in endpoints]
+        self._endpoints = [(_pattern(endpoint.path), endpoint) for endpoint in endpoints]
         self.find = lru_cache(maxsize=64)(self._find)
 
     def _find(self, method: str, raw_path: bytes, query: bytes) -> Match:

@@ -11,7 +11,7 @@ from sartor_server.settings import Settings
 
 class SiteGuard:
     def __init__(self, settings: Settings) -> None:
-        self._names = {_name_in(it) for it in settings.allow_host}
+        self._names = {_name_in(listener) for listener in settings.allow_host}
         self._checks_host = bool(self._names) or _is_loopback(settings.host)
         self._check_host = lru_cache(maxsize=64)(self._check_host_name)
 

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from sartor_server.engine.call import Call, Route
+from sartor_server.calls.call import Call, Route
 from sartor_server.engine.engine import Engine
 from sartor_server.protocols.http import Endpoint, Request, Response
 

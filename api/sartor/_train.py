@@ -1,0 +1,28 @@
+"""`sartor.train`, which joins training to the client's `Model`."""
+
+from typing import Any, Unpack
+
+from sartor_client.local import Model
+from sartor_core.console.terminal import Terminal
+from sartor_core.datasets import Given, as_data
+from sartor_core.progress import Listener, reporting_to
+from sartor_training.commands import job
+from sartor_training.commands.flags import Flags
+
+
+def train(
+    data: Given | Any = "fashion-mnist",
+    y: Any = None,
+    *,
+    quiet: bool = False,
+    **flags: Unpack[Flags],
+) -> Model:
+    """Fit a model. No file is written unless you give `out`, or call its `save`.
+
+    `data` is what `--data` takes, or images with their labels in `y`, or (images, labels), or
+    ((train_images, train_labels), (test_images, test_labels)). The keyword arguments are the
+    flags of `sartor train`. Unless `quiet`, it shows its progress on standard error.
+    """
+    with reporting_to(Listener() if quiet else Terminal()):
+        run, path = job.train(as_data(data if y is None else (data, y)), flags, always_write=False)
+    return Model(run.content, path.stem)

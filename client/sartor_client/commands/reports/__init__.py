@@ -1,0 +1,1 @@
+"""Shows an evaluation or a comparison: in the terminal, and as an HTML page."""

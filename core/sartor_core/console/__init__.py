@@ -1,0 +1,1 @@
+"""What faces a person: the terminal, pages and output files. Only commands import it."""

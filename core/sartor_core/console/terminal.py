@@ -1,0 +1,118 @@
+"""What all commands share: common flags, results and progress bars."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sartor_core.console import outputs
+from sartor_core.files import read_names
+from sartor_core.progress import Listener
+from sartor_core.text import printable
+
+IN_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUT_FILE = click.Path(dir_okay=False, path_type=Path)
+DATA_HELP = "fashion-mnist, glyphs, or a path: a folder per class, CSV, .npz, .npy or IDX files."
+_FIRST_LINE, _NEXT_LINES = 3, 10  # seconds
+_OTHER_INPUTS = "sartor.inputs"
+
+
+class Share(click.FloatRange):
+    """A number from 0 to 1. Unlike its base it refuses NaN, which would pass any gate."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not 0 <= (number := click.FLOAT.convert(value, param, ctx)) <= 1:
+            self.fail(f"{value} is not a share from 0 to 1, such as 0.85", param, ctx)
+        return number
+
+
+SHARE = Share(0, 1)
+
+
+class NamedOption(click.Option):
+    """An option whose environment variable follows its flag, not its parameter's name."""
+
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        flag_name = self.opts[0].lstrip("-").replace("-", "_").upper()
+        self.envvar = f"{ctx.auto_envvar_prefix}_{flag_name}"
+        return super().resolve_envvar_value(ctx)
+
+
+json_flag = click.option(
+    "--json", "as_json", cls=NamedOption, is_flag=True, help="Print JSON on standard output."
+)
+
+
+def names(context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
+    if text is None:
+        return None
+    found, files = read_names(text)
+    context.meta.setdefault(_OTHER_INPUTS, []).extend(files)
+    return found
+
+
+def check_outputs(paths: Mapping[str, Path | None], more_inputs: Iterable[Path] = ()) -> None:
+    """Refuse outputs, given by flag, that would replace each other or what the command reads."""
+    context = click.get_current_context()
+
+    def inputs() -> Iterator[Path]:
+        from sartor_core import datasets
+
+        yield from context.meta.get(_OTHER_INPUTS, [])
+        for parameter in context.command.params:
+            value = context.params.get(parameter.name or "")
+            if value and parameter.type is IN_FILE:
+                yield value
+            elif value and parameter.name == "data":
+                yield from datasets.files_of(value)
+        yield from more_inputs
+
+    outputs.check(paths, inputs())
+
+
+def say(message: str) -> None:
+    """Tell the user something that is not the command's result."""
+    click.echo(printable(message), err=True)
+
+
+def print_result(result: object, text: str, as_json: bool) -> None:
+    click.echo(json.dumps(result, allow_nan=False) if as_json else text)
+
+
+class Terminal(Listener):
+    """Shows the library's remarks and progress on standard error."""
+
+    def remark(self, text: str) -> None:
+        say(text)
+
+    @contextmanager
+    def track(self, title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        """As a bar, or in a log as the odd line."""
+        if not sys.stderr.isatty() or total == 0:
+            yield _progress_lines(title, total)
+            return
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True) as bars:
+            task = bars.add_task(escape(printable(title)), total=total)
+            yield lambda done: bars.update(task, completed=done)
+
+
+def _progress_lines(title: str, total: int | None) -> Callable[[int], None]:
+    started = time.monotonic()
+    due = started + _FIRST_LINE
+
+    def show(done: int) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due and total and 0 < done < total:
+            due, left = now + _NEXT_LINES, (now - started) * (total - done) / done
+            say(f"{title}: {done:,} of {total:,}, about {left:,.0f} s left")
+
+    return show

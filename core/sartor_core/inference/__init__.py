@@ -1,0 +1,1 @@
+"""Runs a model: pixels or image files in, answers out."""

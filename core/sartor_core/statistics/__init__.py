@@ -1,0 +1,1 @@
+"""Measures of a model's quality, and of change in its input."""

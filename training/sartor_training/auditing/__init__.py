@@ -1,1 +1,0 @@
-"""Finds wrong labels, duplicates and unreadable files in a data set."""

@@ -1,0 +1,124 @@
+"""From a user's data and flags to a model file, for the command and for Python alike."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import numpy as np
+
+from sartor_core import datasets, files
+from sartor_core.console import outputs
+from sartor_core.datasets import Data
+from sartor_core.imaging.preprocessing import LARGEST_SMALL_SIDE
+from sartor_core.progress import remark
+from sartor_core.text import listed
+from sartor_training.commands import naming
+from sartor_training.commands.extras import require_extra
+from sartor_training.commands.flags import Flags, Names, check_applicable, check_values
+from sartor_training.fitting.recipe import Recipe
+from sartor_training.hub.sources import Source
+from sartor_training.models import PRETRAINED
+from sartor_training.pretrained import backbones
+
+if TYPE_CHECKING:  # these load torch, so they wait until the flags have been checked
+    from sartor_training.pipeline import Run
+    from sartor_training.splits import Splits
+
+_WITHOUT_BACKBONE = ". Or train without a backbone, with --model cnn"
+
+
+class Trained(NamedTuple):
+    run: "Run"
+    path: Path  # where it was written, or else where the command would have written it
+
+
+def train(data: Data, given: Flags, always_write: bool) -> Trained:
+    """A flag that is None counts as not given."""
+    require_extra("train")
+    flags = cast(Flags, {name: value for name, value in given.items() if value is not None})
+    check_values(flags)
+    model = flags.get("model") or _default_model(data, flags)
+    check_applicable(flags, model)
+    (labels, label_files), (classes, class_files) = (
+        _names(flags.get("labels")),
+        _names(flags.get("classes")),
+    )
+    name = str(data) if data in datasets.BUILT_IN else Path(str(data)).resolve().stem
+    path = Path(flags.get("out") or naming.default_path(name, model, flags, classes or []))
+    path = path.expanduser()
+    is_written, plot = always_write or "out" in flags, flags.get("plot")
+    picture = None if plot is None else Path(plot).expanduser()
+    if str(plot) == "-":
+        picture = path.parent / f"{path.stem}.png"
+    backbone = _backbone(flags) if model == PRETRAINED else None
+
+    def inputs() -> Iterator[Path]:
+        yield from [*label_files, *class_files, *(backbone.files if backbone else [])]
+        yield from datasets.files_of(data)
+
+    outputs.check({"--out": path if is_written else None, "--plot": picture}, inputs())
+    if picture:
+        from sartor_training.commands import figures
+
+        figures.check_path(picture, "--plot", data, is_default=str(plot) == "-")
+    from sartor_training import pipeline, splits
+    from sartor_training.models.estimator import FromScratch
+    from sartor_training.pretrained.estimator import Pretrained
+
+    estimator = Pretrained(backbone) if backbone else FromScratch(model)
+    framing, side = flags.get("framing", "subject"), flags.get("resize")
+    choices = splits.Choices(
+        labels, classes, side, framing, flags.get("colour"), transposed=flags.get("transposed")
+    )
+    parts = splits.prepare(data, name, estimator.adjusted(choices))
+    if is_written and "out" not in flags:
+        naming.check_replaceable(
+            path,
+            Path(str(data)),
+            lambda card: naming.is_same_data(card.data, parts.provenance, parts.source),
+        )
+    _announce(model, parts)
+
+    known = ["recipe", *(setting.name for setting in fields(Recipe))]
+    settings = {name: np.asarray(value).item() for name, value in flags.items() if name in known}
+    run = pipeline.train(estimator, parts, **settings)
+    if is_written:
+        files.write(path, run.content)
+    if picture:
+        figures.draw_run(picture, run, parts)
+        remark(f"Drew {picture}")
+    return Trained(run, path)
+
+
+def _default_model(data: Data, flags: Flags) -> str:
+    """Flags that only the textbook models have, and a small size, ask for softmax."""
+    if "backbone" in flags:
+        return PRETRAINED
+    is_textbook = flags.get("recipe") == "textbook" or "features" in flags or "colour" in flags
+    is_small = "resize" in flags and flags["resize"] <= LARGEST_SMALL_SIDE
+    return "softmax" if is_textbook or is_small or not datasets.holds_photos(data) else PRETRAINED
+
+
+def _names(given: Names | None) -> tuple[list[str] | None, list[Path]]:
+    if isinstance(given, str | os.PathLike):
+        return files.read_names(os.fspath(given))
+    if isinstance(given, Mapping):  # by number
+        return [str(given[number]) for number in sorted(given)], []
+    return None if given is None else list(map(str, given)), []
+
+
+def _backbone(flags: Flags) -> Source:
+    require_extra("backbone")
+    return backbones.find(
+        os.fspath(flags["backbone"]) if "backbone" in flags else None, _WITHOUT_BACKBONE
+    )
+
+
+def _announce(model: str, parts: "Splits") -> None:
+    held_out = f"; {len(parts.held_out):,} held out" if len(parts.held_out) else ""
+    remark(f"Training {model} on {len(parts.training):,} images{held_out}.")
+    remark(f"Classes: {listed(parts.labels, 300)}")
+    for note in parts.notes:
+        remark(note)

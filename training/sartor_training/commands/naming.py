@@ -1,0 +1,68 @@
+"""Where a model goes when `--out` is not given, and whether it may replace what is there."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from sartor_core.datasets import Examples
+from sartor_core.datasets.matching import keyed_for
+from sartor_core.errors import BadInput, SartorError
+from sartor_core.files import read_at_most
+from sartor_core.limits import MAX_MODEL_BYTES
+from sartor_core.model import model_file
+from sartor_core.model.card import Card, Provenance
+from sartor_training.commands.flags import Flags
+from sartor_training.pretrained import backbones
+
+_USUAL = ("fast", "pixels", "one-hot", "subject")
+
+
+def default_path(data: str, model: str, flags: Flags, classes: list[str]) -> Path:
+    """An experiment gets its own name, so that it does not replace a model being served."""
+    backbone = flags.get("backbone", backbones.DEFAULT)
+    variations = [
+        flags.get("features"),
+        flags.get("target"),
+        None if backbone == backbones.DEFAULT else Path(backbone).resolve().name,
+        {True: "colour", False: "grey", None: None}[flags.get("colour")],
+        flags.get("recipe"),
+        flags.get("framing"),
+        *classes,
+    ]
+    parts = [
+        data,
+        model,
+        *(variation for variation in variations if variation and variation not in _USUAL),
+    ]
+    if side := flags.get("resize"):
+        parts.append(f"{side}x{side}")
+    if flags.get("width", 1) != 1:
+        parts.append(f"width{flags['width']:g}")
+    return Path("models", re.sub(r"[^\w.-]+", "_", "-".join(parts)).lstrip(".") + ".onnx")
+
+
+def check_replaceable(path: Path, source: Path, is_same: Callable[[Card], bool]) -> None:
+    """A default name replaces only an earlier model from the same source."""
+    if not path.exists():
+        return
+    try:
+        if is_same(model_file.unseal(read_at_most(path, MAX_MODEL_BYTES))[0]):
+            return
+    except SartorError:
+        pass  # it is not ours, or not ours to judge
+    other = path.with_name(f"{source.resolve().parent.name or 'new'}-{path.name}")
+    raise BadInput(
+        f"{path} holds a model that did not come from {source}. Give --out {other} to keep both, "
+        f"or --out {path} to replace it"
+    )
+
+
+def is_same_data(earlier: Provenance | None, now: Provenance, examples: Examples) -> bool:
+    """Images may have been added, and up to half of them removed or corrected."""
+    if not earlier or earlier.fingerprint == now.fingerprint:
+        return bool(earlier)
+    still_there = np.isin(earlier.sketch, keyed_for(earlier, examples).keys())
+    shares_classes = not set(earlier.classes).isdisjoint(now.classes)
+    return shares_classes and bool(still_there.sum() >= len(earlier.sketch) / 2 > 0)
