@@ -10,12 +10,14 @@ from pathlib import Path
 
 from benchmarks import loads
 from benchmarks.contests import Entry, Row
-from benchmarks.processes import SARTOR, WORK, Server
+from benchmarks.processes import CLIENT_CORE, SARTOR, SERVER_CORE, WORK, Server
 
 ROOT = Path(__file__).parents[1]
-_SDK_STREAM = """
-import pathlib, sys, types
+_SDK_STREAM = f"""
+import os, pathlib, sys, types
+os.sched_setaffinity(0, [{SERVER_CORE}, {CLIENT_CORE}])  # the import expects both
 from benchmarks import loads
+os.sched_setaffinity(0, [{CLIENT_CORE}])
 from sartor_core.allocator import keep_freed_memory
 keep_freed_memory()
 server, model = types.SimpleNamespace(target=sys.argv[1]), pathlib.Path(sys.argv[2])

@@ -136,10 +136,8 @@ class Predictions:
         return [self[start:stop] for start, stop in ends] if len(counts) > 1 else [self]
 
     def with_errors(self, errors: Mapping[int, BadInput]) -> Self:
-        """With better reasons for some failures: a file that cannot be read is sent empty."""
-        if not errors:
-            return self
-        return replace(self, answers=self.answers._replace(failures={**self.errors, **errors}))
+        """A file that cannot be read is passed on empty, and only the client knows why."""
+        return replace(self, answers=self.answers.with_reasons(errors)) if errors else self
 
     def with_sources(self, images: Any, paths: Sequence[str | None]) -> Self:
         """With what is known of where the images came from."""
@@ -192,7 +190,7 @@ class Predictions:
         return tables.html(self._summary() + shown, self._columns(tables.ROWS_SHOWN))
 
     def __len__(self) -> int:
-        return len(self.answers.label_ids)
+        return len(self.answers)
 
     @overload
     def __getitem__(self, index: int) -> "Prediction": ...

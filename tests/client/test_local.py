@@ -182,3 +182,11 @@ def test_small_files_get_the_same_pixels_together_as_alone(models, client, fashi
     for answers in (it.classify_batch(files, pictures=True) for it in (model, client)):
         assert [type(it) for it in answers.errors.values()] == [sartor.BadInput, sartor.BlankImage]
         np.testing.assert_array_equal(answers.pictures[2:], alone)
+
+
+def test_only_train_prints_and_it_can_be_quiet(capfd):
+    model = sartor.train("glyphs", quiet=True)
+    model.evaluate()
+    assert capfd.readouterr() == ("", "")
+    sartor.train("glyphs")
+    assert "Training softmax" in capfd.readouterr().err

@@ -129,7 +129,7 @@ def _decode(reply: bytes, seconds: float) -> Predictions:
         shape = shape_of(model.height, model.width, model.channels)
         extras[PICTURES] = np.frombuffer(response.pictures, np.uint8).reshape(-1, *shape)
     probabilities = probabilities.reshape(count, -1)
-    answers = Answers(probabilities, label_ids, confidences, extras, failures, seconds)
+    answers = Answers(probabilities, extras, failures, seconds, (label_ids, confidences))
     return Predictions(_reference(model), classes, answers, seconds)
 
 

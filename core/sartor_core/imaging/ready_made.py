@@ -1,4 +1,4 @@
-"""A short cut for small files that are model input already: it takes a third of the time."""
+"""A short cut for small files that are model input already: it halves the time that they take."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

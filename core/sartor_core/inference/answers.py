@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,19 +17,49 @@ PICTURES = "pictures"  # what the model saw
 FLAGS = ("unfamiliar",)
 
 
-class Answers(NamedTuple):
-    """A row for each image. One that failed has the label -1, and zeros otherwise."""
+Labels = tuple[Integers, Floats]  # each image's class as an int32, and its probability
 
-    probabilities: Floats  # [N, C]
-    label_ids: Integers  # [N], as int32
-    confidences: Floats  # [N]
-    extras: Mapping[str, NDArray[Any]]  # by name: any flags, distances and pictures
-    failures: Mapping[int, BadInput]  # by position
-    seconds: float  # of the runs that gave them
+
+class Answers:
+    """A row for each image. One that failed has the label -1, and zeros otherwise.
+
+    They never change. The labels are worked out on first use, since a tensor needs none.
+    """
+
+    __slots__ = ("_labels", "extras", "failures", "probabilities", "seconds")
+
+    def __init__(
+        self,
+        probabilities: Floats,  # [N, C]
+        extras: Mapping[str, NDArray[Any]],  # by name: any flags, distances and pictures
+        failures: Mapping[int, BadInput],  # by position
+        seconds: float,  # of the runs that gave them
+        labels: Labels | None = None,
+    ) -> None:
+        self.probabilities: Final = probabilities
+        self.extras: Final = extras
+        self.failures: Final = failures
+        self.seconds: Final = seconds
+        self._labels = labels
+
+    def __len__(self) -> int:
+        return len(self.probabilities)
 
     @property
-    def size(self) -> int:
-        return len(self.label_ids)
+    def labels(self) -> Labels:
+        if not self._labels:
+            label_ids = self.probabilities.argmax(axis=1)
+            confidences = self.probabilities[np.arange(len(label_ids)), label_ids]
+            self._labels = label_ids.astype("<i4"), confidences
+        return self._labels
+
+    @property
+    def label_ids(self) -> Integers:
+        return self.labels[0]
+
+    @property
+    def confidences(self) -> Floats:
+        return self.labels[1]
 
     @property
     def flags(self) -> dict[str, Flags]:
@@ -39,45 +69,52 @@ class Answers(NamedTuple):
     @property
     def all_flags(self) -> dict[str, Flags]:
         """A flag that the model does not give is never set."""
-        return {name: np.zeros(self.size, bool) for name in FLAGS} | self.flags
+        return {name: np.zeros(len(self), bool) for name in FLAGS} | self.flags
 
     def rows(self, chosen: slice) -> "Answers":
-        probabilities, label_ids, confidences, extras, failures, seconds = self
+        extras, failures = self.extras, self.failures
         if extras:
             extras = {name: values[chosen] for name, values in extras.items()}
         if failures:
-            kept = enumerate(range(self.size)[chosen])
+            kept = enumerate(range(len(self))[chosen])
             failures = {new: failures[old] for new, old in kept if old in failures}
-        return Answers(
-            probabilities[chosen], label_ids[chosen], confidences[chosen], extras, failures, seconds
-        )
+        label_ids, confidences = self._labels or self.labels
+        labels = label_ids[chosen], confidences[chosen]
+        return Answers(self.probabilities[chosen], extras, failures, self.seconds, labels)
 
     def with_pictures(self, pictures: NDArray[np.uint8]) -> "Answers":
-        return self._replace(extras={**self.extras, PICTURES: pictures})
+        extras = {**self.extras, PICTURES: pictures}
+        return Answers(self.probabilities, extras, self.failures, self.seconds, self._labels)
+
+    def with_reasons(self, reasons: Mapping[int, BadInput]) -> "Answers":
+        """With better reasons for some of the failures."""
+        failures = {**self.failures, **reasons}
+        return Answers(self.probabilities, self.extras, failures, self.seconds, self._labels)
 
     def around(self, failures: Mapping[int, BadInput]) -> "Answers":
         """With a row put in for each image that failed. Their positions must rise."""
         gaps = [at - earlier for earlier, at in enumerate(failures)]
         return Answers(
             np.insert(self.probabilities, gaps, 0, axis=0),
-            np.insert(self.label_ids, gaps, -1),
-            np.insert(self.confidences, gaps, 0),
             {name: np.insert(values, gaps, 0, axis=0) for name, values in self.extras.items()},
             failures,
             self.seconds,
+            (np.insert(self.label_ids, gaps, -1), np.insert(self.confidences, gaps, 0)),
         )
 
 
 def joined(parts: Sequence[Answers]) -> Answers:
     if len(parts) == 1:
         return parts[0]
-    probabilities, label_ids, confidences, extras, failures, seconds = zip(*parts, strict=True)
-    starts = zip(accumulate(map(len, label_ids), initial=0), failures, strict=False)
+    starts = zip(accumulate(map(len, parts), initial=0), parts, strict=False)
+    labels = None
+    if any(part._labels for part in parts):
+        label_ids, confidences = zip(*(part.labels for part in parts), strict=True)
+        labels = np.concatenate(label_ids), np.concatenate(confidences)
     return Answers(
-        np.concatenate(probabilities),
-        np.concatenate(label_ids),
-        np.concatenate(confidences),
-        {name: np.concatenate([part[name] for part in extras]) for name in extras[0]},
-        {start + at: error for start, part in starts if part for at, error in part.items()},
-        sum(seconds),
+        np.concatenate([part.probabilities for part in parts]),
+        {name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras},
+        {start + at: error for start, part in starts for at, error in part.failures.items()},
+        sum(part.seconds for part in parts),
+        labels,
     )

@@ -70,10 +70,6 @@ class Runner:
 
 
 def answers_from(outputs: Sequence[Floats], seconds: float = 0.0) -> Answers:
-    """Reads a graph's outputs. This is the one place that decides a label and sets a flag."""
-    probabilities = outputs[0]
-    label_ids = probabilities.argmax(axis=1)
-    row_starts = np.arange(0, probabilities.size, probabilities.shape[1])
-    confidences = probabilities.take(row_starts + label_ids)
+    """Reads a graph's outputs. This is the one place that sets a flag."""
     extras = {DISTANCES: outputs[1], "unfamiliar": outputs[1] > 1} if len(outputs) > 1 else {}
-    return Answers(probabilities, label_ids.astype("<i4"), confidences, extras, {}, seconds)
+    return Answers(outputs[0], extras, {}, seconds)

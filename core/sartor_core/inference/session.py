@@ -19,7 +19,8 @@ import onnxruntime
 
 INPUT = "images"
 _COSTLY = 0.001  # seconds an image; for less, sharing it among threads costs what it saves
-_CHUNK_SECONDS, _CHUNK_BYTES = 0.003, 4 * MIB  # for each thread; more would crowd the cache
+_CHUNK_SECONDS, _CHUNK_BYTES = 0.001, 4 * MIB  # for each thread; more would crowd the cache
+_LEAST_CHUNK = 32  # images of a cheap graph; for fewer, starting each run would tell
 _FATAL_ONLY = 4
 
 
@@ -51,7 +52,10 @@ class Session:
 
     def outputs(self, images: Images) -> list[NDArray[Any]]:
         if len(images) <= self.chunk:
-            return list(self._session.run(self._names, {INPUT: np.asarray(images)}))
+            outputs: list[NDArray[Any]] = self._session.run(
+                self._names, {INPUT: np.asarray(images)}
+            )
+            return outputs
         starts = range(0, len(images), self.chunk)
         chunks = (self.outputs(images[start : start + self.chunk]) for start in starts)
         return list(map(np.concatenate, zip(*chunks, strict=True)))
@@ -68,11 +72,12 @@ class Session:
 
         shape = self.signature()[0][2]
         self.seconds_per_image = self._time([1, *shape])
-        if (count := min(chunk or 64, int(_CHUNK_SECONDS / self.seconds_per_image))) > 1:
+        if (count := min(chunk or 64, int(4 * _COSTLY / self.seconds_per_image))) > 1:
             self.seconds_per_image = self._time([count, *shape]) / count
         self.is_costly = self.seconds_per_image * threads > _COSTLY
-        fitting = min(_CHUNK_SECONDS / self.seconds_per_image, _CHUNK_BYTES / math.prod(shape))
-        self.chunk = chunk or 2 ** int(math.log2(max(1, fitting * threads)))
+        by_time = max(_CHUNK_SECONDS / self.seconds_per_image, _LEAST_CHUNK)
+        fitting = 1 if self.is_costly else threads * min(by_time, _CHUNK_BYTES / math.prod(shape))
+        self.chunk = chunk or 2 ** int(math.log2(max(1, fitting)))
 
     def _time(self, shape: list[int]) -> float:
         inputs = {INPUT: np.full(shape, 128, np.uint8)}

@@ -21,7 +21,8 @@ class Chooser:
         listing = self._catalog.listing
         current = listing.by_name.get(name)
         if stream is None:
-            return self._draw(current or listing.release(name))
+            release = current or listing.release(name)
+            return self._draw(release) if release.canary else release.live
         name = name or listing.default_name
         if continues and stream.previous and stream.previous.name == name:
             return stream.previous

@@ -85,7 +85,7 @@ async def classify(engine: Engine, call: Call, message: Buffer) -> bytes:
 
 
 def _response(request: _Request, encoded: _Encoded, answers: Answers, pixels: Buffer) -> bytes:
-    probabilities, label_ids, confidences, extras, failures, _ = answers
+    (label_ids, confidences), extras, failures = answers.labels, answers.extras, answers.failures
     pieces = [
         encoded.model,
         *wire.array_field(_LABEL_IDS, label_ids),
@@ -105,7 +105,7 @@ def _response(request: _Request, encoded: _Encoded, answers: Answers, pixels: Bu
     if request.omit_labels or request.return_probabilities:
         pieces.append(encoded.classes)
     if request.return_probabilities:
-        pieces += wire.array_field(_PROBABILITIES, probabilities)
+        pieces += wire.array_field(_PROBABILITIES, answers.probabilities)
     if request.return_pictures:
         pictures = extras[PICTURES].reshape(-1).data if request.files else pixels
         pieces += wire.field(_Response.PICTURES_FIELD_NUMBER, pictures)

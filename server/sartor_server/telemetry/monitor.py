@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sartor_core.arrays import Pixels
-from sartor_core.inference.answers import DISTANCES, Answers
+from sartor_core.inference.answers import DISTANCES, Answers, joined
 from sartor_core.statistics import drift
 from sartor_core.statistics.drift import AnswerSums
 from sartor_server import metrics
@@ -51,15 +51,12 @@ class _Traffic:
         self._signals: dict[str, float] = {}
 
     def count(self, model: ServedModel) -> None:
-        _, label_ids, confidences, extras, *_ = zip(*self.runs, strict=True)
-        self.runs, self.uncounted, slot = [], 0, model.slot
-        metrics.BATCH_SIZE.observe(list(map(len, label_ids)))
-        by_class = np.bincount(np.concatenate(label_ids), minlength=len(model.card.labels))
-        confidence = np.concatenate(confidences)
+        metrics.BATCH_SIZE.observe(list(map(len, self.runs)))
+        answers, self.runs, self.uncounted, slot = joined(self.runs), [], 0, model.slot
+        label_ids, confidence = answers.labels
+        by_class = np.bincount(label_ids, minlength=len(model.card.labels))
         by_tenth = np.bincount((confidence * 9.99999).astype(np.uint8), minlength=10)[:10]
-        sums = {
-            name: np.concatenate([part[name] for part in extras]).sum().item() for name in extras[0]
-        }
+        sums = {name: values.sum().item() for name, values in answers.extras.items()}
 
         metrics.IMAGES.add(len(confidence), of=slot)
         for name in model.card.flags:

@@ -34,8 +34,8 @@ class Shadows(Backlog[_Copy]):
 
     def offer_pixels(self, shadow: ServedModel, pixels: Buffer, answers: Answers) -> None:
         most = min(_TURN / shadow.seconds_per_image, MIB / shadow.card.image_bytes)
-        step = -(-answers.size // max(1, int(most)))
-        sample = shadow.images_in(pixels, answers.size)[::step].copy()
+        step = -(-len(answers) // max(1, int(most)))
+        sample = shadow.images_in(pixels, len(answers))[::step].copy()
         self.add(_Copy(shadow, sample, answers.label_ids[::step].copy()), sample.nbytes)
 
     def offer_files(self, shadow: ServedModel, files: Sequence[Buffer], answers: Answers) -> None:

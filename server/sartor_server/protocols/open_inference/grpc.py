@@ -73,26 +73,29 @@ async def infer(engine: Engine, call: Call, message: Buffer) -> bytes:
     answers = await rules.infer(engine, call, tensor, data)
 
     outputs = rules.outputs(answers, wanted)
-    pieces: list[Buffer] = [_head(model.slot, answers.probabilities.shape, *outputs)]
+    head, prefixes = _head(model.slot, answers.probabilities.shape, *outputs)
     if raw is None:  # of the clients that send typed data, some read typed data and some raw
-        pieces[0] = _with_typed_contents(pieces[0], outputs.values())
-    for values in outputs.values():
-        pieces += wire.array_field(_RAW_OUTPUT, values)
+        head = _with_typed_contents(head, outputs.values())
     if request_id:
-        pieces += wire.field(_Response.ID_FIELD_NUMBER, request_id.encode())
+        head += b"".join(wire.field(_Response.ID_FIELD_NUMBER, request_id.encode()))
+    pieces: list[Any] = [head]
+    for name, prefix in prefixes:
+        pieces += prefix, outputs[name]
     return b"".join(pieces)
 
 
 @envelopes.cached
-def _head(slot: Slot, shape: tuple[int, ...], *names: str) -> bytes:
-    """An answer without its values."""
-    tensors: list[Any] = [tensor._asdict() for tensor in rules.described(names, shape)]
-    response = _Response(model_name=slot.name, model_version=str(slot.version), outputs=tensors)
-    return response.SerializeToString()
+def _head(slot: Slot, shape: tuple[int, ...], *names: str) -> tuple[bytes, list[tuple[str, bytes]]]:
+    """An answer without its values, and what comes before those of each output."""
+    response, prefixes = _Response(model_name=slot.name, model_version=str(slot.version)), []
+    for tensor in rules.described(names, shape):
+        response.outputs.add(**tensor._asdict())
+        prefixes.append((tensor.name, wire.prefix(_RAW_OUTPUT, tensor.size)))
+    return response.SerializeToString(), prefixes
 
 
-def _with_typed_contents(head: Buffer, outputs: Iterable[NDArray[Any]]) -> bytes:
-    response = _Response.FromString(bytes(head))
+def _with_typed_contents(head: bytes, outputs: Iterable[NDArray[Any]]) -> bytes:
+    response = _Response.FromString(head)
     for tensor, values in zip(response.outputs, outputs, strict=True):
         tensor.contents.MergeFromString(b"".join(wire.array_field(_TYPED[tensor.datatype], values)))
     return response.SerializeToString()

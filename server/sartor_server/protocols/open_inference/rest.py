@@ -1,6 +1,5 @@
 """The Open Inference Protocol over REST, with its binary tensor extension."""
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -60,10 +59,12 @@ def _head(
     slot: Slot, tensors: list[rules.Tensor], listed: dict[str, Any], request_id: str | None
 ) -> tuple[Headers, bytes]:
     """An answer's JSON, which has the `listed` values. Any others follow it."""
-    entries = [tensor._asdict() for tensor in tensors]
-    for entry, (name, datatype, shape) in zip(entries, tensors, strict=True):
-        size = {"binary_data_size": math.prod(shape) * (4 if datatype == "FP32" else 1)}
-        entry |= {"data": listed[name]} if name in listed else {"parameters": size}
+    entries = [
+        tensor._asdict() | {"data": listed[tensor.name]}
+        if tensor.name in listed
+        else tensor._asdict() | {"parameters": {"binary_data_size": tensor.size}}
+        for tensor in tensors
+    ]
     answer = {"model_name": slot.name, "model_version": str(slot.version), "outputs": entries}
     text = json_response(answer if request_id is None else answer | {"id": request_id}).body
     if len(listed) == len(tensors):

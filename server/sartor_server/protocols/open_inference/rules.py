@@ -1,5 +1,6 @@
 """The Open Inference Protocol's rules, which its gRPC and REST forms share."""
 
+import math
 from collections.abc import Awaitable, Collection, Iterable
 from typing import Any, NamedTuple
 
@@ -25,6 +26,11 @@ class Tensor(NamedTuple):
     name: str
     datatype: str
     shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        """Of an output, in bytes."""
+        return math.prod(self.shape) * (4 if self.datatype == "FP32" else 1)
 
 
 def server_metadata() -> dict[str, Any]:
