@@ -4,7 +4,8 @@ from typing import Any, Unpack
 
 from sartor_client.local import Model
 from sartor_core.console.terminal import Terminal
-from sartor_core.datasets import Given, as_data
+from sartor_core.datasets import Given, Hints, as_data
+from sartor_core.datasets.finding.index import Level
 from sartor_core.progress import Listener, reporting_to
 from sartor_training.commands import job
 from sartor_training.commands.flags import Flags
@@ -15,6 +16,9 @@ def train(
     y: Any = None,
     *,
     quiet: bool = False,
+    label_column: str | int | None = None,
+    group_column: str | int | None = None,
+    label_folder: Level | None = None,
     **flags: Unpack[Flags],
 ) -> Model:
     """Fit a model. No file is written unless you give `out`, or call its `save`.
@@ -23,6 +27,8 @@ def train(
     ((train_images, train_labels), (test_images, test_labels)). The keyword arguments are the
     flags of `sartor train`. Unless `quiet`, it shows its progress on standard error.
     """
+    hints = Hints.of(label_column, group_column, label_folder)
     with reporting_to(Listener() if quiet else Terminal()):
-        run, path = job.train(as_data(data if y is None else (data, y)), flags, always_write=False)
+        found = as_data(data if y is None else (data, y), hints)
+        run, path = job.train(found, flags, always_write=False)
     return Model(run.content, path.stem)

@@ -10,6 +10,7 @@ from sartor_client.results import Listing, Prediction, Predictions
 if TYPE_CHECKING:
     from sartor_client.evaluation.result import Evaluation
     from sartor_core.datasets import Given
+    from sartor_core.datasets.finding.index import Level
 
 
 class Classifier(ABC):
@@ -46,11 +47,21 @@ class Classifier(ABC):
         model: str = "",
         version: int = 0,
         batch_size: int = BATCH_SIZE,
+        label_column: str | int | None = None,
+        group_column: str | int | None = None,
+        label_folder: "Level | None" = None,
     ) -> "Evaluation":
         """Measure the model on labelled images: what `--data` takes, or images and their `y`."""
         from sartor_client.evaluation.measuring import evaluate
+        from sartor_core.datasets import Hints, as_data
 
-        return evaluate(self, model, version, data if y is None else (data, y), batch_size)
+        given, hints = (
+            data if y is None else (data, y),
+            Hints.of(label_column, group_column, label_folder),
+        )
+        return evaluate(
+            self, model, version, None if given is None else as_data(given, hints), batch_size
+        )
 
     def is_healthy(self) -> bool:
         """Whether it is ready to classify. This needs no token."""

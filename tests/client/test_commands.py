@@ -178,5 +178,5 @@ def test_the_held_out_split_is_used_only_where_it_applies(serve, models, fashion
     shutil.copy(models / "softmax.onnx", tmp_path)
     target = ["--target", serve(tmp_path).target]
     assert sartor_json("evaluate", *target, "--model", "own", "--data", other)["total"] == 9605
-    held_out = len(fashion[:400].split_by_content()[1])
+    held_out = len(np.flatnonzero(fashion[:400].in_test_part()))
     assert sartor_json("compare", "softmax", "own", *target, "--data", own)["total"] == held_out

@@ -17,6 +17,7 @@ from sartor.v1 import classifier_pb2 as pb
 from sartor_client import AsyncClient, BadInput
 from sartor_client.transport import messages
 from sartor_core.errors import BadModel
+from sartor_core.statistics.metrics import wilson_interval
 from tests.core.forms import write_folder, write_npz
 from tests.harness import SARTOR, card_of, png, sartor, sartor_json, wait_for
 
@@ -115,7 +116,7 @@ def test_a_classify_job_keeps_to_one_model(serve, folder, models, fashion, here,
 
 
 def test_every_advised_threshold_reaches_its_goal_as_printed(server, fashion, here):
-    target, sample = ["--target", server.target], fashion[:1500]
+    target, sample = ["--target", server.target], fashion[:4000]
     data = write_folder(here / "data", sample)
     advised = sartor_json("evaluate", *target, "--data", data, "--report", "a.html")["thresholds"]
     assert [it["goal"] for it in advised] == [0.95, 0.99]
@@ -124,8 +125,8 @@ def test_every_advised_threshold_reaches_its_goal_as_printed(server, fashion, he
         flags = ["--json", "--min-confidence", entry["min_confidence"]]
         rows = map(json.loads, sartor("classify", data, *target, *flags).stdout.splitlines())
         right = [f"/{it['label'].replace('/', '_')}/" in it["path"] for it in rows if it["label"]]
-        assert (np.mean(right), len(right) / 1500) == (entry["accuracy"], entry["coverage"])
-        assert entry["accuracy"] >= entry["goal"]
+        assert (np.mean(right), len(right) / 4000) == (entry["accuracy"], entry["coverage"])
+        assert wilson_interval(sum(right), entry["images"])[0] >= entry["goal"]
     few = write_npz("few.npz", fashion[:12])
     assert sartor_json("evaluate", *target, "--data", few)["thresholds"] == []
 

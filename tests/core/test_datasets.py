@@ -106,8 +106,8 @@ def test_a_class_may_be_called_train(tmp_path, sample):
 
 
 def test_the_content_split_ignores_other_images_and_their_order(fashion):
-    _, small = fashion[:500].split_by_content()
-    _, grown = fashion[::-1].split_by_content()
+    small = fashion[:500][fashion[:500].in_test_part()]
+    grown = fashion[::-1][fashion[::-1].in_test_part()]
     assert set(small.keys()) == set(grown.keys()) & set(fashion[:500].keys())
     assert 0.18 < len(grown) / len(fashion) < 0.22
 

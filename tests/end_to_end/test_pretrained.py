@@ -129,7 +129,7 @@ def test_many_files_keep_their_order(photo_server, monkeypatch):
 def test_only_new_photos_are_computed_and_copies_are_noticed(home, tmp_path):
     def cached():
         with closing(sqlite3.connect(home / "cache/features.sqlite")) as database:
-            return database.execute("SELECT count(*) FROM results").fetchone()[0]
+            return database.execute("SELECT count(*) FROM checked").fetchone()[0]
 
     data, before = shutil.copytree(home / "shapes", tmp_path / "moved"), cached()
     for at in range(3):
@@ -137,9 +137,24 @@ def test_only_new_photos_are_computed_and_copies_are_noticed(home, tmp_path):
             data / f"test/disc/{at}.jpg"
         )
     told = train(data, tmp_path / "again.onnx").stderr
-    assert cached() - before == 3
+    assert 3 <= cached() - before <= 6  # the float check may get other photos too
     assert "Preparing" not in told
-    assert "3 of the 63 test images are near copies" in told
+    assert "3 of the 63 test images have copies" in told
+
+
+def test_a_damaged_cache_is_rebuilt(home, tmp_path, monkeypatch):
+    monkeypatch.setenv(
+        "SARTOR_CACHE", str(cache := shutil.copytree(home / "cache", tmp_path / "c"))
+    )
+    with closing(sqlite3.connect(cache / "features.sqlite")) as database, database:
+        for key, result in database.execute("SELECT * FROM checked").fetchall()[::9]:
+            flipped = result[:3] + bytes([result[3] ^ 0x20]) + result[4:]
+            database.execute("UPDATE checked SET result = ? WHERE key = ?", [flipped, key])
+    for file in cache.glob("backbones/*/*.onnx"):
+        (content := bytearray(file.read_bytes()))[len(content) // 2] ^= 0x40
+        file.write_bytes(content)
+    assert "Preparing" in train(home / "shapes", tmp_path / "again.onnx").stderr
+    assert card_of(tmp_path / "again.onnx").metrics["test_accuracy"] > 0.95
 
 
 def test_few_and_unequal_photos_with_a_backbone_in_a_folder(home, tmp_path):

@@ -18,7 +18,7 @@ import tritonclient.grpc as triton
 from sartor_client import AsyncClient, BadInput
 from sartor_core.inference.session import Session
 from sartor_core.model import model_file
-from sartor_server.models.policy import share_test_data
+from sartor_core.statistics.record import compared
 from tests.harness import SARTOR, card_of, pixels_request, png, sartor, sartor_json, wait_for
 
 
@@ -245,18 +245,18 @@ def test_a_clearly_worse_card_is_refused(folder, models, here):
 
     sartor("train", "--recipe", "textbook", "--out", "textbook.onnx")  # a point worse
     sartor("train", "--seed", 1, "--out", "same.onnx")
-    assert "84.46%. To publish it anyway, give --allow-worse" in attempt("textbook.onnx", 1)
+    assert "To publish it anyway, give --allow-worse" in attempt("textbook.onnx", 1)
     assert not (folder / "shop/2").exists()
     assert attempt("same.onnx", 0) == ""
-    assert "not compared" in attempt(models / "cnn.onnx", 0)
+    assert "too few test images" in attempt(models / "cnn.onnx", 1)
 
 
 def test_cards_are_matched_by_their_test_images_or_else_by_their_training_data(models):
     card, other = card_of(models / "softmax.onnx"), card_of(models / "cnn.onnx")
-    assert share_test_data(card, replace(card, data=other.data))
-    assert share_test_data(card, replace(card, test_fingerprint=""))
-    assert not share_test_data(card, other)
-    assert not share_test_data(*[replace(card, test_fingerprint="", data=None)] * 2)
+    assert compared(card, replace(card, data=other.data))
+    assert compared(card, replace(card, test_fingerprint=""))
+    assert not compared(card, other)
+    assert not compared(*[replace(card, test_fingerprint="", data=None)] * 2)
 
 
 def test_steps_that_make_no_sense_say_why_and_change_nothing(folder, models, publish):

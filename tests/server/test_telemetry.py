@@ -266,7 +266,7 @@ def test_doubtful_files_are_captured_once_as_a_data_set(serve, folder, fashion, 
     kept = with_classes(datasets.load(str(here / "kept"), "train"), fashion.classes)
     pairs = {
         (Path(file).read_bytes(), label)
-        for file, label in zip(kept.files, kept.labels, strict=True)
+        for file, label in zip(kept.names, kept.labels, strict=True)
     }
     assert pairs == {(files[at], expected[at].argmax()) for at in doubtful}
     assert len(kept) == len(doubtful)

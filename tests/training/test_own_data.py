@@ -127,18 +127,18 @@ def test_a_format_1_model_keeps_its_split_by_bytes(fashion, serve, here):
     Path("old.onnx").write_bytes(model_file.seal(graph, replace(card, data=data, format_version=1)))
     target = ["--target", serve(here).target, "--data", "photos"]
     assert sartor_json("evaluate", "--model", "old", *target)["total"] == np.sum(keys % 5 == 0)
-    in_both = (keys % 5 == 0) & datasets.load("photos", "train").in_test_part()
+    in_both = (keys % 5 == 0) & datasets.load("photos", "train").in_test_part(card.data.moved)
     assert sartor_json("compare", "old", "out", *target)["total"] == in_both.sum()
 
 
 @pytest.mark.parametrize(
     ("other", "told"),
     [
-        (lambda it: {"images": it.images[:900], "labels": it.labels[:900]}, "Not used"),
-        (lambda it: {"x_test": it.images[:500], "y_test": it.labels[:500]}, "100% of the test"),
+        (lambda it: {"images": it.images[:900], "labels": it.labels[:900]}, "Left out 1 array"),
+        (lambda it: {"x_test": it.images[:500], "y_test": it.labels[:500]}, "500 of the 500 test"),
         (
             lambda it: {"x_test": it.images[400:800], "y_test": it.labels[400:800]},
-            "25% of the test",
+            " of the 400 test images have copies",
         ),
     ],
 )
@@ -170,7 +170,7 @@ def test_an_unlabelled_test_table_is_left_out(fashion, header):
     rows = csv_text(fashion[100:110], header=header).splitlines()
     Path("test.csv").write_text("\n".join(row.partition(",")[2] for row in rows))
     Path("sample_submission.csv").write_text("ImageId,Label\n1,0\n")
-    assert "test.csv has no labels, so only" in train(".").stderr
+    assert "test.csv, which has no labels" in train(".").stderr
     assert "test.csv has 784 pixels in each row, and no label" in train("test.csv", status=2).stderr
 
 

@@ -13,6 +13,8 @@ from sartor_core.imaging.preprocessing import channels_in
 from sartor_core.inference.answers import DISTANCES, Answers
 from sartor_core.model.card import Card
 from sartor_core.statistics.drift import input_statistics
+from sartor_core.statistics.metrics import Outcomes
+from sartor_training.cautions import cautions
 from sartor_training.estimator import Estimator
 from sartor_training.export import writing
 from sartor_training.export.file_check import with_working_preprocessing
@@ -21,10 +23,12 @@ from sartor_training.fitting.recipe import Recipe
 from sartor_training.splits import Splits
 
 _SAMPLES = 5
+_DONORS = 10  # the fewest images that a probe may be mixed from
 
 
 class Run(NamedTuple):
     estimator: Estimator
+    data: Splits
     card: Card
     content: bytes  # of the model file
     test_answers: Answers
@@ -37,12 +41,22 @@ def recipe_for(kind: type[Trainable], images: int, recipe: str = "fast", **chose
     return replace(usual.as_textbook() if is_textbook else usual, **chosen)
 
 
-def train(estimator: Estimator, data: Splits, **settings: Any) -> Run:
+def train(estimator: Estimator, data: Splits, use_all: bool = False, **settings: Any) -> Run:
     usual = torch.get_num_threads()
     torch.set_num_threads(min(usable_cpus(), usual) if estimator.kind.threaded else 1)
     try:
         validation = estimator.fit(data, recipe_for(estimator.kind, len(data.training), **settings))
         graph, answers, facts, tolerance = estimator.export(data, validation.temperature)
+        outcomes = Outcomes.of(data.test.labels, answers.probabilities)
+        data.notes.say(*cautions(data, validation, outcomes))
+        if use_all:
+            data = data.all_for_training()
+            data.notes.say(
+                f"Fitting again on all {len(data.training):,} images. The figures are those of the "
+                "first fit, as no image is left to measure the second on."
+            )
+            estimator.refit(data.training)
+            graph = estimator.export(data, validation.temperature).graph
     finally:
         torch.set_num_threads(usual)
     model, shape = estimator.model, data.training.images.shape[1:]
@@ -63,8 +77,10 @@ def train(estimator: Estimator, data: Splits, **settings: Any) -> Run:
     )
     card = writing.tested(card, data.test, answers)
     card = with_working_preprocessing(card, graph, data.originals)
-    content = writing.sealed(graph, card, (data.held_out or data.training).images)
-    return Run(estimator, card, content, answers)
+    content = writing.sealed(
+        graph, card, data.training.images if len(data.held_out) < _DONORS else data.held_out.images
+    )
+    return Run(estimator, data, card, content, answers)
 
 
 def _samples(data: Splits) -> dict[str, str]:

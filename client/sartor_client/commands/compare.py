@@ -16,6 +16,7 @@ from sartor_core.console.terminal import (
     print_result,
     say,
 )
+from sartor_core.datasets import Data
 
 _SIDE = re.compile(
     r"(?:(?P<target>[^/@]+:\d+)(?:/|$|(?=@)))?(?P<name>.*?)(?:@(?P<version>\d{1,18}))?"
@@ -56,7 +57,7 @@ def compare(
     connect: options.Connect,
     a: Side,
     b: Side,
-    data: str | None,
+    data: Data | None,
     batch_size: int,
     fail_on_regression: bool,
     margin: float,
@@ -73,9 +74,7 @@ def compare(
         classifier, name = options.open_model(connect, side.name, side.target)
         with classifier:
             runs.append(
-                classifier.evaluate(
-                    data or None, model=name, version=side.version, batch_size=batch_size
-                )
+                classifier.evaluate(data, model=name, version=side.version, batch_size=batch_size)
             )
         data = data or measuring.default_data(runs[0].model)
     first, second = comparison.paired(*runs)

@@ -1,5 +1,6 @@
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,6 +14,9 @@ from sartor_core.console.terminal import (
     print_result,
     say,
 )
+
+if TYPE_CHECKING:
+    from sartor_core.datasets import Data
 
 
 @click.command()
@@ -31,7 +35,7 @@ def evaluate(
     connect: options.Connect,
     model: str,
     version: int,
-    data: str | None,
+    data: "Data | None",
     batch_size: int,
     min_accuracy: float | None,
     report: Path | None,
@@ -42,7 +46,7 @@ def evaluate(
     check_outputs({"--report": report, "--predictions": predictions}, options.model_files(model))
     classifier, name = options.open_model(connect, model)
     with classifier:
-        run = classifier.evaluate(data or None, model=name, version=version, batch_size=batch_size)
+        run = classifier.evaluate(data, model=name, version=version, batch_size=batch_size)
     result = run.to_dict()
     print_result(result, summary.of_evaluation(result), as_json)
     for note in run.notes:

@@ -13,7 +13,7 @@ from sartor_client.client import TARGET, Client
 from sartor_client.inputs import BATCH_SIZE
 from sartor_client.transport.connection import Tls
 from sartor_core.allocator import keep_freed_memory
-from sartor_core.console.terminal import DATA_HELP, IN_FILE
+from sartor_core.console.terminal import DATA_HELP, IN_FILE, data_option
 from sartor_core.limits import MAX_IMAGES_PER_REQUEST
 from sartor_core.protocol.token import read_token
 
@@ -31,7 +31,7 @@ version = click.option(
     default=0,
     help="The model's version. 0 means the live one.",
 )
-data = click.option("--data", help=f"{DATA_HELP}  [default: the model's, if built in]")
+data = data_option(f"{DATA_HELP}  [default: the model's, if built in]")
 batch_size = click.option(
     "--batch-size",
     type=click.IntRange(1, MAX_IMAGES_PER_REQUEST),

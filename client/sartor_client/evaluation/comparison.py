@@ -21,6 +21,7 @@ def paired(a: Evaluation, b: Evaluation) -> tuple[Evaluation, Evaluation]:
 def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
     """They must have been `paired`."""
     right_a, right_b, truth = a.outcomes.right, b.outcomes.right, a.outcomes.truth
+    names = a.examples.image_names.tolist()
     difference, labels = Difference.between(right_a, right_b), a.model.card.labels
     support, hits_a, hits_b = (
         np.bincount(truth, weights, len(labels)).tolist() for weights in (None, right_a, right_b)
@@ -42,7 +43,7 @@ def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
         ],
         "flipped": [
             {
-                "image": at if a.examples.files is None else a.examples.files[at],
+                "image": names[at],
                 "true": labels[truth[at]],
                 "a": labels[a.outcomes.predicted[at]],
                 "b": b.model.card.labels[b.outcomes.predicted[at]],
@@ -56,14 +57,8 @@ def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
 
 def _narrowed(side: Evaluation, other: Evaluation) -> Evaluation:
     """Where the other model was trained on this data, only its held-out split is fair to both."""
-    ours, theirs = side.examples, other.examples
-    if ours.files is not None and theirs.files is not None:
-        shared = set(theirs.files)
-        kept = np.array([file in shared for file in ours.files])
-    elif len(ours) > len(theirs) and theirs.in_test_part().all():
-        kept = ours.in_test_part()
-    else:
-        return side
+    shared = set(other.examples.image_names.tolist())
+    kept = np.array([name in shared for name in side.examples.image_names.tolist()])
     if not kept.any():
         raise BadInput("no image was held out from both models; compare them on other data")
     return side[kept]

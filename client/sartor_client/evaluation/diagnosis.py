@@ -40,7 +40,9 @@ def diagnose(
     reordered = _reordered(card, outcomes)
     if high > expected - _FAR_BELOW:
         flattered = low > expected + _FAR_BELOW
-        return [reordered] if reordered else _flattery(card, examples) if flattered else []
+        if reordered and not expected:
+            return [reordered]
+        return _flattery(card, examples) if flattered else []
 
     halfway = (outcomes.accuracy + expected) / 2
     pixels, accuracies = sample.pixels, {}
@@ -72,4 +74,6 @@ def _flattery(card: Card, examples: Examples) -> list[str]:
     if not (card.data and card.data.split_by_content and card.data.photo_keys == "bytes"):
         return []
     hint = "If these are the model's training photos with edited metadata, it flatters them."
-    return [f"The accuracy is far above the card's. {hint}"] if examples.files is not None else []
+    return (
+        [f"The accuracy is far above the card's. {hint}"] if examples.byte_keys is not None else []
+    )

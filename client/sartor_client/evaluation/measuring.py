@@ -11,7 +11,7 @@ from sartor_client.evaluation.diagnosis import diagnose
 from sartor_client.evaluation.result import Evaluation
 from sartor_client.inputs import Options, Source
 from sartor_client.results import Listing, ModelInfo, Predictions
-from sartor_core.datasets import Data, Given, as_data
+from sartor_core.datasets import Data, as_data
 from sartor_core.datasets.matching import examples_for
 from sartor_core.errors import BadInput, BadModel, ModelChanged
 from sartor_core.inference.answers import FLAGS
@@ -31,10 +31,9 @@ class Classifier(Protocol):
 
 
 def evaluate(
-    client: Classifier, name: str, version: int, given: Given | None, batch: int
+    client: Classifier, name: str, version: int, data: Data | None, batch: int
 ) -> Evaluation:
     """Every image is answered once, by one model. Anything less raises an error."""
-    data = None if given is None else as_data(given)
     listing = partial(client.models, loaded_only=not version)
     try:
         return _evaluate(client, listing().find(name, version), data, batch)
@@ -43,10 +42,10 @@ def evaluate(
         return _evaluate(client, listing().find(name, version), data, batch)
 
 
-def default_data(model: ModelInfo) -> str:
+def default_data(model: ModelInfo) -> Data:
     if not (model.card.data and model.card.data.built_in):
         raise BadInput(f"{model.ref.name} does not come from a built-in data set; give --data")
-    return model.card.data.name
+    return as_data(model.card.data.name)
 
 
 def _evaluate(client: Classifier, model: ModelInfo, data: Data | None, batch: int) -> Evaluation:

@@ -1,6 +1,7 @@
 """How well a model did on labelled images."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from sartor_client import tables
 from sartor_client.results import ModelInfo
 from sartor_core.arrays import Flags
-from sartor_core.datasets import Examples
+from sartor_core.datasets import Examples, matching
 from sartor_core.statistics.metrics import Outcomes, wilson_interval
 from sartor_core.text import printable
 
@@ -39,6 +40,20 @@ class Evaluation:
     def accuracy(self) -> float:
         return self.outcomes.accuracy
 
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval of the accuracy."""
+        return wilson_interval(self.correct * self._worth, self.total * self._worth)
+
+    @cached_property
+    def is_seen(self) -> bool:
+        """Whether the model has learned from more than a stray few of these images."""
+        return matching.trained_share(self.model.card.data, self.examples) > 0.01
+
+    @cached_property
+    def _worth(self) -> float:
+        return matching.independent_share(self.model.card, self.examples)
+
     def __getitem__(self, chosen: Flags) -> Self:
         flags = {name: flag[chosen] for name, flag in self.flags.items()}
         return replace(
@@ -49,6 +64,7 @@ class Evaluation:
         """Every figure, as `sartor evaluate --json` prints them."""
         outcomes, (model, card) = self.outcomes, self.model
         scores = outcomes.by_class()
+        thresholds = [] if self.is_seen else outcomes.thresholds(self._worth)
         percentiles = np.percentile(self.latencies, [50, 90, 99]) * 1000
         return {
             "model": model.name,
@@ -58,11 +74,11 @@ class Evaluation:
             "total": len(outcomes),
             "correct": outcomes.correct,
             "accuracy": outcomes.accuracy,
-            "accuracy_interval": wilson_interval(outcomes.correct, len(outcomes)),
+            "accuracy_interval": self.interval,
             "top_k_accuracy": {str(k): outcomes.top_k_accuracy(k) for k in (1, 2, 3, 5)},
             "log_loss": outcomes.log_loss(),
             "calibration_error": outcomes.calibration_error(),
-            "thresholds": [threshold._asdict() for threshold in outcomes.thresholds()],
+            "thresholds": [threshold._asdict() for threshold in thresholds],
             **{name: int(flag.sum()) for name, flag in self.flags.items()},
             "classes": [
                 {"label": label}
@@ -89,10 +105,9 @@ class Evaluation:
         return frame.astype(dict.fromkeys(["true", "predicted", "error"], "string"))
 
     def columns(self) -> dict[str, Any]:
-        outcomes, files = self.outcomes, self.examples.files
-        labels = np.array(self.model.card.labels, object)
+        outcomes, labels = self.outcomes, np.array(self.model.card.labels, object)
         return {
-            "image": np.arange(self.total) if files is None else files,
+            "image": self.examples.image_names,
             "true": labels[outcomes.truth],
             "predicted": labels[outcomes.predicted],
             "confidence": outcomes.confidence,
@@ -101,7 +116,7 @@ class Evaluation:
         }
 
     def _summary(self) -> str:
-        low, high = wilson_interval(self.correct, self.total)
+        low, high = self.interval
         return (
             f"{self.model.ref} on {self.examples.source}: {self.accuracy:.2%} of {self.total:,} "
             f"right, 95% interval {low:.2%} to {high:.2%}"

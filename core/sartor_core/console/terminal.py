@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,11 @@ from sartor_core.text import printable
 
 IN_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUT_FILE = click.Path(dir_okay=False, path_type=Path)
-DATA_HELP = "fashion-mnist, glyphs, or a path: a folder per class, CSV, .npz, .npy or IDX files."
+DATA_HELP = "fashion-mnist, glyphs, or a path: image files, a table, .npz, .npy or IDX files."
 _FIRST_LINE, _NEXT_LINES = 3, 10  # seconds
-_OTHER_INPUTS = "sartor.inputs"
+_OTHER_INPUTS, _DATA = "sartor.inputs", "sartor.data"
+
+Command = Callable[..., None]
 
 
 class Share(click.FloatRange):
@@ -48,6 +51,36 @@ json_flag = click.option(
 )
 
 
+def data_option(text: str = DATA_HELP, **settings: Any) -> Callable[[Command], Command]:
+    """Adds --data and the flags that say how to read it. The command gets them all as `data`."""
+    options = [
+        click.option("--data", help=text, **settings),
+        click.option("--label-column", help="In a table, the labels' heading or position from 1."),
+        click.option("--group-column", help="Images with the same value there stay on one side."),
+        click.option(
+            "--label-folder",
+            type=click.Choice(["outer", "inner"]),
+            help="In folders within folders, those that are the classes.",
+        ),
+    ]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_data(*arguments: Any, data: str | None, **others: Any) -> None:
+            from sartor_core.datasets import Hints, as_data
+
+            hints = Hints(*(others.pop(name) for name in Hints._fields))
+            context, found = click.get_current_context(), as_data(data, hints) if data else None
+            context.meta[_DATA] = found
+            command(*arguments, data=found, **others)
+
+        for option in reversed(options):
+            option(with_data)
+        return with_data
+
+    return decorate
+
+
 def names(context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
     if text is None:
         return None
@@ -68,8 +101,8 @@ def check_outputs(paths: Mapping[str, Path | None], more_inputs: Iterable[Path] 
             value = context.params.get(parameter.name or "")
             if value and parameter.type is IN_FILE:
                 yield value
-            elif value and parameter.name == "data":
-                yield from datasets.files_of(value)
+        if data := context.meta.get(_DATA):
+            yield from datasets.files_of(data)
         yield from more_inputs
 
     outputs.check(paths, inputs())

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,6 +61,27 @@ class Pair:
         return from_arrays(self.images.path, self.images.read(), self.labels.read())
 
 
+class ClassArrays(NamedTuple):
+    """An .npy file of images for each class, as Quick, Draw! has."""
+
+    paths: list[Path]
+
+    def files(self) -> list[Path]:
+        return self.paths
+
+    def read(self) -> Examples:
+        folder, parts = self.paths[0].parent, {path: Array(path).read() for path in self.paths}
+        if len({part.shape[1:] for part in parts.values()}) > 1:
+            raise BadInput(f"the arrays in {folder} differ in shape; expected one for each class")
+        if all(part.ndim == 2 and len(part) == part.shape[1] for part in parts.values()):
+            raise BadInput(f"the arrays in {folder} are single images; expected one for each class")
+        classes = [path.stem.removeprefix("full_numpy_bitmap_") for path in parts]
+        labels = np.repeat(classes, list(map(len, parts.values())))
+        names = [f"{path}, image {at}" for path, part in parts.items() for at in range(len(part))]
+        examples = from_arrays(folder, np.concatenate(list(parts.values())), labels)
+        return replace(examples, names=np.array(names, object))
+
+
 Pairs = dict[tuple[str, ...], Pair]  # by the other words in their names, such as ("train",)
 
 
@@ -68,6 +89,12 @@ def in_folder(folder: Path) -> Pairs:
     paths = visible(folder, lambda entry: _FILE_NAME.fullmatch(entry.name.lower()))
     names = ((_FILE_NAME.fullmatch(path.name.lower()), path) for path in paths)
     return _paired((name[1], Array(path)) for name, path in names if name and path.is_file())
+
+
+def by_class(folder: Path) -> ClassArrays | None:
+    paths = visible(folder, lambda entry: entry.name.lower().endswith(".npy"))
+    with_roles = sum(bool(_surest_word(path.stem)[1]) for path in paths)
+    return ClassArrays(paths) if len(paths) > 1 and with_roles < len(paths) / 2 else None
 
 
 def with_partner(path: Path) -> Pair | None:

@@ -1,6 +1,7 @@
 """Remembers costly results between runs, by the content that they came from."""
 
 import sqlite3
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -40,17 +41,31 @@ def cached_map(
 
 
 def _load(path: Path, keys: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as database:
-        for key in keys:
-            yield from database.execute("SELECT key, result FROM results WHERE key = ?", [key])
+    """A damaged entry is passed over, and a damaged file is deleted."""
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            for key in keys:
+                for [kept] in database.execute("SELECT result FROM checked WHERE key = ?", [key]):
+                    if isinstance(kept, bytes) and kept == _with_checksum(key, kept[:-4]):
+                        yield key, kept[:-4]
+    except sqlite3.OperationalError:
+        pass  # it is new, locked or out of reach
+    except sqlite3.Error:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _with_checksum(key: bytes, result: bytes) -> bytes:
+    return result + zlib.crc32(key + result).to_bytes(4)
 
 
 def _save(path: Path, entries: list[tuple[bytes, bytes]]) -> None:
+    rows = [(key, _with_checksum(key, result)) for key, result in entries]
     with suppress(sqlite3.Error, OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with closing(sqlite3.connect(path)) as database, database:
             database.execute(
-                "CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, result BLOB)"
+                "CREATE TABLE IF NOT EXISTS checked (key BLOB PRIMARY KEY, result BLOB)"
             )
-            database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?)", entries)
+            database.executemany("INSERT OR REPLACE INTO checked VALUES (?, ?)", rows)
     entries.clear()

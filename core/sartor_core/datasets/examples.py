@@ -2,7 +2,9 @@
 
 import hashlib
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,9 +14,10 @@ from numpy.typing import NDArray
 from sartor_core.arrays import Floats, Images, Integers, LazyImages, Pixels
 from sartor_core.errors import BadInput
 from sartor_core.imaging.preprocessing import Preprocessing
+from sartor_core.limits import MAX_CLASSES
 from sartor_core.text import dimensions
 
-Split = Literal["train", "test"]
+Split = Literal["train", "validation", "test"]
 
 _BLOCK = 1024  # images scaled at a time
 _LEAST_DIM_RUN = 20  # images
@@ -30,13 +33,16 @@ class Examples:
     undivided: bool = False  # the source has no training and test parts of its own
     transposed: bool = False  # the source stores its images with rows and columns swapped
     notes: list[str] = field(default_factory=list)  # what the user should know about the reading
+    names: NDArray[Any] | None = None  # by which their owner knows them, if not by their positions
+    groups: Integers | None = None  # the same for images that must stay on one side of any split
+    given_groups: NDArray[np.object_] | None = None  # as the data set names them, or empty
     # Set only where the images were converted from files.
     preprocessing: Preprocessing | None = None
     from_photos: bool = False  # and those were not ready-made model input
-    files: NDArray[np.object_] | None = None
     file_keys: Integers | None = None
     byte_keys: Integers | None = None  # the keys by which models of format 1 know photos
     file_digests: NDArray[np.object_] | None = None  # the SHA-256 of each photo that stays on disk
+    thumbnails: Pixels | None = None  # of each photo's whole frame
     unreadable: dict[str, str] = field(default_factory=dict)  # the reason for each skipped file
 
     @property
@@ -50,7 +56,17 @@ class Examples:
     def __getitem__(self, chosen: slice | NDArray[Any]) -> Self:
         kinds = np.ndarray, LazyImages
         arrays = {name: array for name, array in vars(self).items() if isinstance(array, kinds)}
+        arrays["names"] = self.image_names
         return replace(self, **{name: array[chosen] for name, array in arrays.items()})  # type: ignore[arg-type]
+
+    @property
+    def image_names(self) -> NDArray[Any]:
+        """A path, or else a position in the user's array or table, counted from 0."""
+        return np.arange(len(self)) if self.names is None else self.names
+
+    @property
+    def group_ids(self) -> Integers:
+        return np.arange(len(self)) if self.groups is None else self.groups
 
     def keys(self) -> Integers:
         """A number for each image that depends on its content alone."""
@@ -58,19 +74,44 @@ class Examples:
             return self.file_keys
         return np.fromiter(map(zlib.crc32, self.pixels), np.uint32, len(self))
 
-    def split_by_content(self) -> tuple[Self, Self]:
-        """Training and test parts. No image changes sides when others are added or renamed."""
-        in_test = self.in_test_part()
-        return self[~in_test], self[in_test]
-
-    def in_test_part(self) -> NDArray[np.bool_]:
-        return np.asarray(self.keys() % 5 == 0)
+    def in_test_part(self, moved: Sequence[int] = ()) -> NDArray[np.bool_]:
+        """A fifth, chosen by content, so that adding or renaming images moves no other. `moved`
+        has the keys of those that went to the other side with their group."""
+        keys = self.keys()
+        return np.asarray((keys % 5 == 0) != np.isin(keys, moved))
 
     def fingerprint(self) -> str:
         content = self.keys() if isinstance(self.images, LazyImages) else self.images
         digest = hashlib.sha256(np.ascontiguousarray(content).data)
         digest.update(self.labels.astype("<u2").data)
         return digest.hexdigest()
+
+    def unordered_fingerprint(self) -> str:
+        marks = np.sort(self.keys().astype("<i8") * MAX_CLASSES + self.labels)
+        return hashlib.sha256(marks.data).hexdigest()
+
+
+def concatenated(parts: Sequence[Examples]) -> Examples:
+    """They must number their classes and their groups alike."""
+    if len(parts := [part for part in parts if len(part)] or parts[:1]) == 1:
+        return parts[0]
+    columns: dict[str, Any] = {"names": np.concatenate([part.image_names for part in parts])}
+    for name, first in vars(parts[0]).items():
+        values = [getattr(part, name) for part in parts]
+        if all(isinstance(value, np.ndarray) for value in values):
+            columns[name] = np.concatenate(values)
+        elif name == "images":
+            places = [(images, at) for images in values for at in range(len(images))]
+            columns[name] = LazyImages(partial(_image_at, places), len(places), first.shape[1:])
+        elif isinstance(first, np.ndarray):
+            columns.setdefault(name, None)
+    unreadable = {file: reason for part in parts for file, reason in part.unreadable.items()}
+    return replace(parts[0], **columns, unreadable=unreadable)
+
+
+def _image_at(places: list[tuple[Images, int]], at: int) -> Pixels:
+    images, position = places[at]
+    return np.asarray(images[position])
 
 
 def from_arrays(source: Path | str, images: NDArray[Any], labels: NDArray[Any]) -> Examples:
@@ -157,6 +198,10 @@ def _numbered(source: Path | str, labels: NDArray[Any]) -> tuple[Integers, list[
         return labels.argmax(axis=1), None
     if labels.ndim != 1 or labels.dtype.kind not in "biuf":
         raise BadInput(f"{source}: expected one label per image, or one-hot rows")
+    if labels.min() == -1 and labels.max() == 1:  # as for an SVM
+        values, numbers = np.unique(labels, return_inverse=True)
+        if set(values.tolist()) <= {-1, 0, 1}:
+            return numbers, [str(int(value)) for value in values]
     valid = (labels >= 0) & (labels.astype(float) <= _MAX_LABEL) & (labels == np.trunc(labels + 0))
     if not valid.all():
         at = valid.argmin()

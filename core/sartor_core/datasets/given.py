@@ -1,16 +1,47 @@
 """A data set as Python code gives it: a name or a path, or arrays that are in memory."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from sartor_core.datasets.examples import Examples, Split, from_arrays
+from sartor_core.datasets.finding.index import Hints
+from sartor_core.datasets.layout import Layout, find
 from sartor_core.errors import BadInput
 
 ImagesAndLabels: TypeAlias = tuple[Any, Any]
-Given: TypeAlias = str | os.PathLike[str] | ImagesAndLabels
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A built-in data set's name, or a path."""
+
+    name: str
+    hints: Hints = Hints()  # noqa: RUF009
+
+    def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def layout(self) -> Layout:
+        with reading(self.name):
+            if not self.name or not (path := Path(self.name).expanduser()).exists():
+                raise BadInput(f"{self} does not exist and is not built in (fashion-mnist, glyphs)")
+            return find(path, self.hints)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"cannot read {error.filename or name}: {error.strerror}") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +71,15 @@ class Arrays:
         return from_arrays(str(self), images, labels)
 
 
-Data: TypeAlias = str | Arrays
+Data: TypeAlias = Stored | Arrays
+Given: TypeAlias = Data | str | os.PathLike[str] | ImagesAndLabels
 
 
-def as_data(given: Given) -> Data:
+def as_data(given: Given, hints: Hints = Hints()) -> Data:  # noqa: B008
+    if isinstance(given, Stored | Arrays):
+        return given
     if isinstance(given, str | os.PathLike):
-        return os.fspath(given)
+        return Stored(os.fspath(given), hints)
     if not (isinstance(given, tuple | list) and len(given) == 2):
         raise BadInput(
             "the data must be a name, a path, (images, labels), or "

@@ -1,6 +1,8 @@
 """Fits a data set to a model: its classes, its size, and the images it has not seen."""
 
+import re
 import unicodedata
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -8,20 +10,45 @@ import numpy as np
 from sartor_core import datasets
 from sartor_core.arrays import evenly_spaced
 from sartor_core.datasets.examples import Examples
+from sartor_core.datasets.given import Stored
+from sartor_core.datasets.groups import copies, independent_count
+from sartor_core.datasets.layout import ImageFiles
 from sartor_core.errors import BadInput
 from sartor_core.imaging.preprocessing import described
 from sartor_core.model.card import Card, Provenance
 from sartor_core.text import quoted
 
 SKETCH_SIZE = 512
+_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _MOSTLY_FOUND = 0.9
 _STRAY_SHARE = 0.05  # a few shared images do not make a data set the model's own
 
 
-def examples_for(card: Card, data: datasets.Data) -> tuple[Examples, list[str]]:
+def examples_for(card: Card, given: datasets.Given) -> tuple[Examples, list[str]]:
     """The images on which to judge a model, and notes on how they were chosen."""
+    data = _with_hints_of(card, datasets.as_data(given))
     examples, notes = fitted_to(card, datasets.load(data, "test", card.preprocessing))
     return replace(examples, images=card.resized(examples.images)), notes
+
+
+def independent_share(card: Card, examples: Examples) -> float:
+    """What an image is worth as evidence, given its copies and other shots of the same thing."""
+    if examples.source in datasets.BUILT_IN:
+        return 1.0
+    # Training may have had a backbone to find groups with.
+    known = card.metrics.get("independent_test_images")
+    is_known = known and card.test_fingerprint == examples.unordered_fingerprint()
+    return (known if known and is_known else independent_count(copies(examples))) / len(examples)
+
+
+def _with_hints_of(card: Card, data: datasets.Data) -> datasets.Data:
+    """Read as the model's own data was, unless the user says otherwise or that does not fit."""
+    if card.data and card.data.hints and isinstance(data, Stored) and not any(data.hints):
+        with suppress(BadInput, TypeError):
+            hinted = Stored(data.name, datasets.Hints(**card.data.hints))
+            if isinstance(hinted.layout.part("test"), ImageFiles) or not hinted.hints.group_column:
+                return hinted
+    return data
 
 
 def fitted_to(card: Card, examples: Examples) -> tuple[Examples, list[str]]:
@@ -35,7 +62,7 @@ def fitted_to(card: Card, examples: Examples) -> tuple[Examples, list[str]]:
                 f"Only {found:.0%} of the model's training images are here unchanged. If the "
                 "others were saved anew, some count as test images, and the accuracy flatters."
             )
-        examples = examples.split_by_content()[1]
+        examples = examples[examples.in_test_part(card.data.moved)]
         notes.append(
             f"Using the test split that training held out: {len(examples):,} "
             f"of {everything:,} images."
@@ -63,7 +90,7 @@ def numbers_in(examples: Examples) -> list[int] | None:
     """The numbers that the classes go by, in order. None if they have names."""
     if examples.classes is None:
         return [int(number) for number in np.unique(examples.labels)]
-    if all(name.isdecimal() and name == str(int(name)) for name in examples.classes):
+    if all(map(_NUMBER.fullmatch, examples.classes)):
         return sorted(map(int, examples.classes))
     return None
 
@@ -158,7 +185,7 @@ def keyed_for(data: Provenance | None, examples: Examples) -> Examples:
     by_bytes = data and data.photo_keys == "bytes"
     return (
         replace(examples, file_keys=examples.byte_keys)
-        if by_bytes and examples.files is not None
+        if by_bytes and examples.byte_keys is not None
         else examples
     )
 

@@ -1,6 +1,7 @@
 """The one conversion from an image file to a model's input, for serving and training alike."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -22,12 +23,12 @@ def to_pixels(data: bytes, preprocessing: Preprocessing, max_memory: float = mat
 
     Thread-safe and deterministic. Raises `BlankImage`, `TooLarge` or `BadInput`, nothing else.
     """
+    decode = partial(read_picture, data, max_memory=max_memory, deep_range=preprocessing.deep_range)
     if preprocessing.scaling:
-        side = scaling.side_to_decode(preprocessing, preprocessing.scaling)
-        return convert(read_picture(data, side, max_memory, of=min), preprocessing)
-    return convert(
-        read_picture(data, max(WORKING_SIDE, *preprocessing.size), max_memory), preprocessing
-    )
+        picture = decode(scaling.side_to_decode(preprocessing, preprocessing.scaling), of=min)
+    else:
+        picture = decode(max(WORKING_SIDE, *preprocessing.size))
+    return convert(picture, preprocessing)
 
 
 def convert(picture: Picture, preprocessing: Preprocessing) -> Pixels:

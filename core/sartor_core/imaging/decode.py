@@ -3,9 +3,9 @@
 import contextlib
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -13,14 +13,15 @@ from PIL import ExifTags, Image
 
 from sartor_core.arrays import Pixels
 from sartor_core.errors import TooMuchMemory
+from sartor_core.imaging.depth import is_deep, range_of, values_of
 from sartor_core.imaging.formats import opened
 from sartor_core.imaging.memory import memory_needed
 from sartor_core.limits import MIB
 
 Side = Callable[[int, int], int]  # `max` for the longer side, or `min` for the shorter
+Range = list[float] | None  # the values for black and white in files of over 8 bits
 
 _GREY_MODES = ("1", "L", "LA")
-_DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -58,22 +59,26 @@ class Picture:
         return replace(self, image=Image.fromarray(grey))
 
 
-def read_small(data: bytes, max_side: int) -> Picture | None:
+def read_small(data: bytes, max_side: int, deep_range: Range = None) -> Picture | None:
     """The file's picture as it is, or None, without decoding, if a side is too long."""
     with opened(data) as image:
-        return None if max(image.size) > max_side else _decode(image, max_side, max)
+        return None if max(image.size) > max_side else _decode(image, max_side, max, deep_range)
 
 
-def read_picture(data: bytes, side: int, max_memory: float = math.inf, of: Side = max) -> Picture:
+def read_picture(
+    data: bytes, side: int, max_memory: float = math.inf, of: Side = max, deep_range: Range = None
+) -> Picture:
     """The file's picture, shrunk by a whole factor so that one side stays at least `side`.
 
     Raises `TooMuchMemory`, before decoding, if that would take more than `max_memory` bytes.
     """
     with opened(data) as image:
-        return _decode(image, side, of, max_memory)
+        return _decode(image, side, of, deep_range, max_memory)
 
 
-def _decode(image: Image.Image, side: int, of: Side, max_memory: float = math.inf) -> Picture:
+def _decode(
+    image: Image.Image, side: int, of: Side, deep_range: Range, max_memory: float = math.inf
+) -> Picture:
     width, height = image.size
     factor = of(width, height) // side
     if factor > 1:  # JPEG can skip most of its work for a smaller result
@@ -88,7 +93,7 @@ def _decode(image: Image.Image, side: int, of: Side, max_memory: float = math.in
         _match_transparency_depth(image)
         before = image.size
         image.load()  # which turns a TIFF by itself
-        small, turn = _shrink(image, factor), _turn(image)
+        small, turn = _shrink(image, factor, deep_range), _turn(image)
         is_turned = (image.size != before) != (turn in _QUARTER_TURNS)
         if small is not image:
             image.close()
@@ -113,41 +118,34 @@ def _match_transparency_depth(image: Image.Image) -> None:
         image.info["transparency"] = tuple(level >> 8 for level in key)
 
 
-def _shrink(image: Image.Image, factor: int) -> Image.Image:
+def _shrink(image: Image.Image, factor: int, deep_range: Range) -> Image.Image:
     """Convert and reduce in strips, so that a large image is never held twice."""
-    white = _white_level(image) if image.mode in _DEEP_MODES else None
+    eight_bit = (
+        partial(_from_deep, image, range_of(image, deep_range)) if is_deep(image) else _plain
+    )
     if factor == 1:
-        return _eight_bit(image, white)
+        return eight_bit(image)
     rows = factor * max(1, _STRIP_PIXELS // (image.width * factor))
     strips = []
     for top in range(0, image.height, rows):
         strip = image.crop((0, top, image.width, min(top + rows, image.height)))
-        strips.append(np.asarray(_eight_bit(strip, white).reduce(factor)))
+        strips.append(np.asarray(eight_bit(strip).reduce(factor)))
     return Image.fromarray(np.concatenate(strips))
 
 
-def _white_level(image: Image.Image) -> float:
-    """Deep files do not say what white is: take the first usual level that covers their values."""
-    if image.mode.startswith("I;16") and image.mode != "I;16":
-        return 65_535
-    _, brightest = image.getextrema()
-    assert not isinstance(brightest, tuple)
-    usual = (1, 255, 65_535) if image.mode == "F" else (255, 65_535)
-    return next((level for level in usual if brightest <= level), brightest)
-
-
-def _eight_bit(image: Image.Image, white: float | None) -> Image.Image:
+def _plain(image: Image.Image) -> Image.Image:
     """The image in mode L, LA, RGB or RGBA."""
-    if white is None:
-        mode = "L" if image.mode in _GREY_MODES else "RGB"
-        mode += "A" if image.has_transparency_data else ""
-        return image if (image.format, image.mode) == ("PNG", mode) else image.convert(mode)
-    values = np.asarray(image)
+    mode = "L" if image.mode in _GREY_MODES else "RGB"
+    mode += "A" if image.has_transparency_data else ""
+    return image if (image.format, image.mode) == ("PNG", mode) else image.convert(mode)
+
+
+def _from_deep(whole: Image.Image, ends: Sequence[float], image: Image.Image) -> Image.Image:
     with np.errstate(all="ignore"):
-        levels = np.nan_to_num(values.astype(np.float32) * (255 / white))
+        levels = np.nan_to_num((values_of(whole, image) - ends[0]) * (255 / (ends[1] - ends[0])))
     grey = Image.fromarray(np.rint(levels.clip(0, 255)).astype(np.uint8))
     if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
+        grey.putalpha(Image.fromarray(np.asarray(image) != image.info["transparency"]))
     return grey
 
 

@@ -11,6 +11,8 @@ from sartor_core.imaging.preprocessing import Ground, Preprocessing, Scaling
 
 _SAMPLE = 10_000
 _BARE_BORDER = 0.6  # the least share of it that is ground; subjects may touch the rest
+_TWO_TONE = 0.6  # the least share of a figure's pixels that are nearly black or nearly white
+_MOST_MISTAKEN = 0.1
 _LEAST_TINT = 3  # levels; JPEG leaves less than this
 _DIM = 127  # images that never get brighter than this have a scale of their own, such as 0–16
 
@@ -33,7 +35,7 @@ def describe(images: Pixels, transposed: bool = False) -> Preprocessing:
 def _with_ground(preprocessing: Preprocessing, sample: Pixels) -> Preprocessing | None:
     shown = preprocessing.as_shown(sample)
     on_dark: dict[Ground, Pixels] = {"dark": shown, "light": 255 - shown}
-    for test in (_is_bordered, _is_cropped_tightly):
+    for test in (_is_bordered, _is_cropped_tightly, _differs_from_its_negatives):
         for ground, candidates in on_dark.items():
             if test(candidates) and candidates.max() > GROUND_TOLERANCE:
                 return _with_subjects(replace(preprocessing, ground=ground), candidates)
@@ -73,6 +75,17 @@ def _is_cropped_tightly(on_dark: Pixels) -> bool:
     return bool(
         min(ground.shape[1:]) > 2 and outside >= max(0.2, 1.2 * ground[:, 1:-1, 1:-1].mean())
     )
+
+
+def _differs_from_its_negatives(on_dark: Pixels) -> bool:
+    """Whether these are figures on black that fill the frame, and still show which way round they
+    are: weights that are learned from half of them must tell the others from their negatives."""
+    ground, ink = on_dark <= GROUND_TOLERANCE, on_dark >= 255 - GROUND_TOLERANCE
+    is_two_tone = np.mean(ground | ink) > _TWO_TONE and borders(ground.view(np.uint8)).mean() > 0.5
+    if not is_two_tone or len(on_dark) < 20:
+        return False
+    mistaken = placement.are_negatives(placement.fit_polarity(on_dark[::2]), on_dark[1::2])
+    return bool(mistaken.mean() <= _MOST_MISTAKEN)
 
 
 def _with_subjects(preprocessing: Preprocessing, on_dark: Pixels) -> Preprocessing:

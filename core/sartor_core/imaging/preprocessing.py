@@ -59,6 +59,8 @@ class Preprocessing:
     polarity: list[float] | None = None
     channels: int = 1
     scaling: Scaling | None = None  # if set, it alone converts files; colour always has one
+    # The values for black and white in grey files of over 8 bits, if the data set had such files.
+    deep_range: list[float] | None = None
 
     @classmethod
     def whole(cls, shape: Shape, scaling: Scaling) -> Self:

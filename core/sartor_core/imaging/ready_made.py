@@ -35,7 +35,7 @@ def _unchanged(files: list[File], preprocessing: Preprocessing) -> dict[int, Pix
     greys = {}
     for at, file in enumerate(files):
         with suppress(BadInput):  # the conversion will say why
-            picture = read_small(bytes(file), max(preprocessing.size))
+            picture = read_small(bytes(file), max(preprocessing.size), preprocessing.deep_range)
             if picture and picture.grey.shape == preprocessing.size:
                 greys[at] = picture.grey
     if not greys:

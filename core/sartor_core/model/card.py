@@ -14,7 +14,7 @@ from sartor_core.imaging.preprocessing import Placement, Preprocessing, Scaling,
 from sartor_core.imaging.resize import reshaped
 from sartor_core.limits import MAX_CLASSES
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # the newest that this release reads
 _KEYS = {"preprocessing": "form"}  # in the file, where they differ from the names here
 
 T = TypeVar("T")
@@ -34,6 +34,9 @@ class Provenance:
     # What a photo's key is a checksum of. Files of format 1 do not say, and used its bytes.
     photo_keys: Literal["pixels", "bytes"] = "bytes"
     numbers: list[int] | None = None  # the data's label for each class that `--labels` named
+    # The keys of images that went with their group to the other side of a split by content.
+    moved: list[int] = field(default_factory=list)
+    hints: dict[str, Any] = field(default_factory=dict)  # the flags with which it was read
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,13 @@ class Card:
     metrics: dict[str, float] = field(default_factory=dict)
     input_statistics: dict[str, list[float]] = field(default_factory=dict)
     probes: list[Probe] = field(default_factory=list)
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     channels: int = 1
     marks_unfamiliar: bool = False  # the graph has the second output
     probe_tolerance: float = 0.01
     test_fingerprint: str = ""  # of the images and labels behind `metrics`
     answer_statistics: dict[str, list[float]] = field(default_factory=dict)
+    test_record: str = ""  # the answers to some test images; see statistics/record.py
     # For the web page, by label: a PNG file in base64. Only built-in data sets, which are public.
     samples: dict[str, str] = field(default_factory=dict)
 
@@ -77,6 +81,11 @@ class Card:
     def flags(self) -> list[str]:
         """What this model can say of an image besides its label."""
         return ["unfamiliar"] if self.marks_unfamiliar else []
+
+    @property
+    def oldest_format(self) -> int:
+        """A file has a newer format only if an older release would misread it."""
+        return 3 if self.preprocessing.deep_range else 2
 
     def to_dict(self) -> dict[str, Any]:
         return {_KEYS.get(name, name): value for name, value in asdict(self).items()}

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,6 @@ from sartor_core.arrays import Floats, Integers
 Z_95 = 1.959963984540054
 CALIBRATION_BINS = 15
 GOALS = [0.95, 0.99]
-_LEAST_KEPT = 30  # images on which an advised threshold must rest
 
 
 class ClassScores(NamedTuple):
@@ -34,12 +33,13 @@ class Reliability(NamedTuple):
 
 
 class Threshold(NamedTuple):
-    """Answers with at least this confidence reached the goal."""
+    """Answers with at least this confidence passed the goal by more than chance."""
 
     goal: float
     min_confidence: float
     accuracy: float
     coverage: float  # their share of all answers
+    images: int  # their number
 
 
 @dataclass(frozen=True)
@@ -142,17 +142,18 @@ class Outcomes:
         accuracy = np.cumsum(self.right[order], dtype=np.int32)[kept] / (kept + 1)
         return confidence[kept], (kept + 1) / len(self), accuracy
 
-    def thresholds(self) -> list[Threshold]:
-        """For each goal that enough images reach, the threshold that keeps the most of them."""
+    def thresholds(self, worth: float = 1) -> list[Threshold]:
+        """For each goal, the threshold that keeps the most images while the whole 95% interval of
+        their accuracy stays above it. An image is `worth` less than one if it has copies."""
         confidences, shares, accuracies = self.coverage()
-        found = []
+        counts, found = np.rint(shares * len(self)), []
+        lows = _wilson(accuracies, counts * worth)[0]
         for goal in GOALS:
-            # Fewer than 1 / (1 − goal) answers could not show the errors that the goal allows.
-            enough = np.rint(shares * len(self)) >= max(_LEAST_KEPT, round(1 / (1 - goal)))
-            for at in np.flatnonzero((accuracies >= goal) & enough)[-1:]:
+            for at in np.flatnonzero(lows >= goal)[-1:]:
                 kept, *dropped = confidences[at : at + 2].tolist()
                 least = _shortest_between(dropped[0], kept) if dropped else _floor(kept, 2)
-                found.append(Threshold(goal, least, float(accuracies[at]), float(shares[at])))
+                figures = float(accuracies[at]), float(shares[at]), int(counts[at])
+                found.append(Threshold(goal, least, *figures))
         return found
 
     def better_order(self) -> Integers | None:
@@ -181,12 +182,16 @@ def _floor(number: float, places: int) -> float:
     return float(math.floor(number * 10**places) / 10**places)
 
 
-def wilson_interval(correct: int, total: int) -> tuple[float, float]:
+def wilson_interval(correct: float, total: float) -> tuple[float, float]:
     """The 95% interval of a proportion."""
-    centre = correct + Z_95**2 / 2
-    spread = Z_95 * math.sqrt(correct * (total - correct) / total + Z_95**2 / 4)
-    scale = total + Z_95**2
-    return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
+    low, high = _wilson(correct / total, total)
+    return max(0.0, float(low)), min(1.0, float(high))
+
+
+def _wilson(share: Any, total: Any) -> tuple[Any, Any]:
+    centre = share * total + Z_95**2 / 2
+    spread = Z_95 * np.sqrt(share * (1 - share) * total + Z_95**2 / 4)
+    return (centre - spread) / (total + Z_95**2), (centre + spread) / (total + Z_95**2)
 
 
 class Difference(NamedTuple):

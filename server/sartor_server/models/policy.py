@@ -3,7 +3,8 @@
 from sartor_core.errors import BadModel, MissedGate
 from sartor_core.imaging.preprocessing import described
 from sartor_core.model.card import Card
-from sartor_core.statistics.metrics import Difference
+from sartor_core.progress import remark
+from sartor_core.statistics.record import compared
 from sartor_core.text import quoted
 from sartor_server.models.served_model import ServedModel
 from sartor_server.settings import Gate
@@ -17,22 +18,24 @@ def check_candidate(candidate: ServedModel, replaces: Card | None, gate: Gate | 
         _check_gate(candidate, gate)
 
 
-def share_test_data(one: Card, other: Card) -> bool:
-    if one.test_fingerprint and one.test_fingerprint == other.test_fingerprint:
-        return True
-    # Older cards, and those of resized images, can be matched by their training data.
-    sizes = [card.metrics.get("test_images") for card in (one, other)]
-    marks = [(card.data and card.data.fingerprint, card.labels) for card in (one, other)]
-    return bool(sizes[0] and marks[0][0]) and sizes[0] == sizes[1] and marks[0] == marks[1]
-
-
-def check_not_worse(candidate: Card, live: Card) -> None:
-    new, old = (card.metrics["test_accuracy"] for card in (candidate, live))
-    images = int(live.metrics["test_images"])
-    if Difference.of_accuracies(old, new, images).verdict == "worse":
+def check_not_worse(candidate: Card, live: Card, is_tested_otherwise: bool) -> None:
+    """A gate or a trial can stand in for a comparison that the cards do not allow."""
+    if difference := compared(live, candidate):
+        if difference.verdict == "worse":
+            raise MissedGate(
+                f"of {difference.total:,} test images that both held out, it gets "
+                f"{difference.lost - difference.gained:,} fewer right than the live version, going "
+                "by that version's labels. To publish it anyway, give --allow-worse"
+            )
+    elif is_tested_otherwise or "test_accuracy" not in live.metrics:
+        remark(
+            "The live version shares too few test images with it, so the cards are not compared."
+        )
+    else:
         raise MissedGate(
-            f"it gets {new:.2%} of the {images:,} test images right, and the live version "
-            f"{old:.2%}. To publish it anyway, give --allow-worse"
+            "it shares too few test images with the live version to show that it is as good. Test "
+            "it with --gate-data and --min-accuracy, try it with --shadow or --traffic, or give "
+            "--allow-worse"
         )
 
 

@@ -14,7 +14,6 @@ from sartor_core.files import read_at_most
 from sartor_core.limits import MAX_MODEL_BYTES
 from sartor_core.model import model_file
 from sartor_core.model.card import Card
-from sartor_core.progress import remark
 from sartor_core.text import quoted
 from sartor_server.models import discovery, policy, rollout
 from sartor_server.models.discovery import Slot, Source
@@ -72,7 +71,7 @@ def _check_against_folder(
     if live and (trial or not checks.allow_changes):
         policy.check_candidate(model, live.card, None)
     if live and not checks.allow_worse:
-        _compare_cards(model.card, live)
+        policy.check_not_worse(model.card, live.card, bool(trial or checks.gate))
 
 
 def promote(folder: Path, name: str | None, traffic: float | None) -> Slot:
@@ -119,13 +118,6 @@ def _exclusive(folder: Path, create: bool = False) -> Iterator[None]:
             yield
     except OSError as error:
         raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
-
-
-def _compare_cards(card: Card, live: _Version) -> None:
-    if policy.share_test_data(card, live.card):
-        policy.check_not_worse(card, live.card)
-    else:
-        remark(f"Version {live.slot.version} has other test images, so the cards are not compared.")
 
 
 def _sources(folder: Path) -> dict[Slot, Source]:

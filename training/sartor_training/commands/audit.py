@@ -4,9 +4,9 @@ import click
 
 from sartor_core import datasets
 from sartor_core.console.terminal import (
-    DATA_HELP,
     OUT_FILE,
     check_outputs,
+    data_option,
     json_flag,
     print_result,
 )
@@ -17,13 +17,17 @@ from sartor_training.pretrained import backbones
 
 
 @click.command()
-@click.option("--data", required=True, help=DATA_HELP)
+@data_option(required=True)
 @options.labels
 @options.backbone
 @click.option("--report", type=OUT_FILE, help="Write an HTML page that shows the images.")
 @json_flag
 def audit(
-    data: str, labels: list[str] | None, backbone: str | None, report: Path | None, as_json: bool
+    data: datasets.Data,
+    labels: list[str] | None,
+    backbone: str | None,
+    report: Path | None,
+    as_json: bool,
 ) -> None:
     """Find wrong labels, duplicates and unreadable files.
 
@@ -41,4 +45,4 @@ def audit(
     result = audit_report.as_json(found)
     print_result(result, audit_report.text(result), as_json)
     if report:
-        audit_report.write_report(report, data, found, result)
+        audit_report.write_report(report, str(data), found, result)

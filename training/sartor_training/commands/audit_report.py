@@ -21,6 +21,7 @@ def as_json(found: Findings) -> dict[str, Any]:
         ],
         "duplicates": [[_image(found, at) for at in group] for group in found.duplicates],
         "unreadable": [{"path": path, "error": error} for path, error in found.unreadable.items()],
+        "notes": found.notes,
     }
 
 

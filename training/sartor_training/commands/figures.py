@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from sartor_training.fitting.loop import Epoch
     from sartor_training.models.image_model import ImageModel
     from sartor_training.pipeline import Run
-    from sartor_training.splits import Splits
 
 matplotlib.rcParams["text.parse_math"] = False  # a class may be called "$5"
 _NAME_LENGTH = 16
@@ -47,7 +46,7 @@ def draw_images(path: Path, images: Pixels, labels: list[str]) -> None:
     _save(figure, path)
 
 
-def draw_run(path: Path, run: "Run", data: "Splits") -> None:
+def draw_run(path: Path, run: "Run") -> None:
     from sartor_training.models.image_model import ImageModel
 
     model = run.estimator.model if isinstance(run.estimator.model, ImageModel) else None
@@ -57,7 +56,7 @@ def draw_run(path: Path, run: "Run", data: "Splits") -> None:
     _draw_curves(panels[0], run.estimator.epochs)
     if model:
         _draw_weights(panels[1], model, run.card)
-    _draw_answers(panels[-1], run, data)
+    _draw_answers(panels[-1], run)
     _save(figure, path)
 
 
@@ -85,7 +84,8 @@ def _draw_weights(panel: SubFigure, model: "ImageModel", card: Card) -> None:
         axes.set_title(names[at] if per_class else "", fontsize=9)
 
 
-def _draw_answers(panel: SubFigure, run: "Run", data: "Splits") -> None:
+def _draw_answers(panel: SubFigure, run: "Run") -> None:
+    data = run.data
     shown = np.unique(np.linspace(0, len(data.test) - 1, 2 * _COLUMNS).astype(int))
     test, predictions = data.test[shown], run.test_answers.label_ids[shown]
     names = [*short_names(data.labels, _NAME_LENGTH).values()]

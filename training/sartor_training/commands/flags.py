@@ -28,6 +28,7 @@ class Flags(TypedDict, total=False):
     colour: bool
     framing: Framing
     transposed: bool
+    use_all: bool
     out: str | os.PathLike[str]
     plot: str | os.PathLike[str]
     seed: int

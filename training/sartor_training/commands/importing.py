@@ -8,6 +8,7 @@ from sartor_core.console.terminal import (
     IN_FILE,
     OUT_FILE,
     check_outputs,
+    data_option,
     json_flag,
     print_result,
     say,
@@ -81,7 +82,7 @@ def _per_channel(
     help="Cut a photo's subject out, or keep the whole frame.  [default: what suits --data]",
 )
 @options.transposed
-@click.option("--data", help=f"Measure and calibrate the model on this. {DATA_HELP}")
+@data_option(f"Measure and calibrate the model on this. {DATA_HELP}")
 @click.option("--out", type=OUT_FILE, help="The file to write.  [default: models/FILE]")
 @json_flag
 def import_(source: str, out: Path | None, as_json: bool, **flags: Any) -> None:

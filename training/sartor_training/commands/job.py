@@ -10,7 +10,7 @@ import numpy as np
 
 from sartor_core import datasets, files
 from sartor_core.console import outputs
-from sartor_core.datasets import Data
+from sartor_core.datasets import Data, Examples
 from sartor_core.imaging.preprocessing import LARGEST_SMALL_SIDE
 from sartor_core.progress import remark
 from sartor_core.text import listed
@@ -22,9 +22,8 @@ from sartor_training.hub.sources import Source
 from sartor_training.models import PRETRAINED
 from sartor_training.pretrained import backbones
 
-if TYPE_CHECKING:  # these load torch, so they wait until the flags have been checked
+if TYPE_CHECKING:  # this loads torch, so it waits until the flags have been checked
     from sartor_training.pipeline import Run
-    from sartor_training.splits import Splits
 
 _WITHOUT_BACKBONE = ". Or train without a backbone, with --model cnn"
 
@@ -45,7 +44,7 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
         _names(flags.get("labels")),
         _names(flags.get("classes")),
     )
-    name = str(data) if data in datasets.BUILT_IN else Path(str(data)).resolve().stem
+    name = str(data) if datasets.is_built_in(data) else Path(str(data)).resolve().stem
     path = Path(flags.get("out") or naming.default_path(name, model, flags, classes or []))
     path = path.expanduser()
     is_written, plot = always_write or "out" in flags, flags.get("plot")
@@ -68,26 +67,30 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
     from sartor_training.pretrained.estimator import Pretrained
 
     estimator = Pretrained(backbone) if backbone else FromScratch(model)
-    framing, side = flags.get("framing", "subject"), flags.get("resize")
+    framing, side = flags.get("framing"), flags.get("resize")
     choices = splits.Choices(
         labels, classes, side, framing, flags.get("colour"), transposed=flags.get("transposed")
     )
-    parts = splits.prepare(data, name, estimator.adjusted(choices))
-    if is_written and "out" not in flags:
-        naming.check_replaceable(
-            path,
-            Path(str(data)),
-            lambda card: naming.is_same_data(card.data, parts.provenance, parts.source),
-        )
-    _announce(model, parts)
 
-    known = ["recipe", *(setting.name for setting in fields(Recipe))]
+    def check(examples: Examples) -> None:
+        if is_written and "out" not in flags:
+            naming.check_replaceable(
+                path, Path(str(data)), lambda card: naming.is_same_data(card.data, examples)
+            )
+
+    parts = splits.prepare(data, name, estimator.adjusted(choices), estimator.features, check)
+    held_out = f"; {len(parts.held_out):,} held out" if parts.held_out else ""
+    remark(f"Training {model} on {len(parts.training):,} images{held_out}.")
+    if labels or classes:
+        remark(f"The model's classes: {listed(parts.labels, 300)}")
+
+    known = ["recipe", "use_all", *(setting.name for setting in fields(Recipe))]
     settings = {name: np.asarray(value).item() for name, value in flags.items() if name in known}
     run = pipeline.train(estimator, parts, **settings)
     if is_written:
         files.write(path, run.content)
     if picture:
-        figures.draw_run(picture, run, parts)
+        figures.draw_run(picture, run)
         remark(f"Drew {picture}")
     return Trained(run, path)
 
@@ -114,11 +117,3 @@ def _backbone(flags: Flags) -> Source:
     return backbones.find(
         os.fspath(flags["backbone"]) if "backbone" in flags else None, _WITHOUT_BACKBONE
     )
-
-
-def _announce(model: str, parts: "Splits") -> None:
-    held_out = f"; {len(parts.held_out):,} held out" if len(parts.held_out) else ""
-    remark(f"Training {model} on {len(parts.training):,} images{held_out}.")
-    remark(f"Classes: {listed(parts.labels, 300)}")
-    for note in parts.notes:
-        remark(note)

@@ -59,10 +59,8 @@ def check_replaceable(path: Path, source: Path, is_same: Callable[[Card], bool])
     )
 
 
-def is_same_data(earlier: Provenance | None, now: Provenance, examples: Examples) -> bool:
+def is_same_data(earlier: Provenance | None, examples: Examples) -> bool:
     """Images may have been added, and up to half of them removed or corrected."""
-    if not earlier or earlier.fingerprint == now.fingerprint:
-        return bool(earlier)
-    still_there = np.isin(earlier.sketch, keyed_for(earlier, examples).keys())
-    shares_classes = not set(earlier.classes).isdisjoint(now.classes)
-    return shares_classes and bool(still_there.sum() >= len(earlier.sketch) / 2 > 0)
+    if not (earlier and earlier.sketch):
+        return False
+    return bool(np.isin(earlier.sketch, keyed_for(earlier, examples).keys()).mean() >= 0.5)

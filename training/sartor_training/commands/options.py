@@ -2,11 +2,11 @@
 
 import click
 
-from sartor_core.console.terminal import DATA_HELP, names
+from sartor_core.console.terminal import data_option, names
 
 POSITIVE = click.FloatRange(0, float("inf"), min_open=True, max_open=True)
 
-data = click.option("--data", default="fashion-mnist", help=DATA_HELP)
+data = data_option(default="fashion-mnist")
 LABELS_HELP = "Names for numbered classes: a,b,c or a file of them."
 labels = click.option("--labels", callback=names, help=LABELS_HELP)
 transposed = click.option(

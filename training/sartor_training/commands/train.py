@@ -1,8 +1,10 @@
-from typing import Unpack
+from typing import Any, Unpack
 
 import click
 
 from sartor_core.console.terminal import OUT_FILE, json_flag, print_result
+from sartor_core.datasets import Data
+from sartor_core.statistics.metrics import wilson_interval
 from sartor_training.commands import job, options
 from sartor_training.commands.flags import CHOICES, Flags
 
@@ -38,10 +40,11 @@ from sartor_training.commands.flags import CHOICES, Flags
 @click.option(
     "--framing",
     type=click.Choice(CHOICES["framing"]),
-    default="subject",
-    help="For photos: cut the subject out (in colour, the middle square), or keep the whole frame.",
+    help="For photos: cut the subject out (in colour, the middle square), or keep the whole frame."
+    "  [default: subject in grey, full in colour]",
 )
 @options.transposed
+@click.option("--use-all", is_flag=True, help="After measuring, fit again on every image.")
 @click.option("--out", type=OUT_FILE, help="The file to write.  [default: models/DATA-MODEL.onnx]")
 @click.option(
     "--plot",
@@ -62,13 +65,23 @@ from sartor_training.commands.flags import CHOICES, Flags
 @click.option("--width", type=float, help="Multiplies the channels of `cnn`.")
 @click.option("--device", help="Where `cnn` trains: cpu, cuda, mps.  [default: a GPU if any]")
 @json_flag
-def train(data: str, as_json: bool, **flags: Unpack[Flags]) -> None:
+def train(data: Data, as_json: bool, **flags: Unpack[Flags]) -> None:
     """Fit a model and write it as one ONNX file."""
     run, path = job.train(data, flags, always_write=True)
     metrics, seconds = run.card.metrics, run.estimator.seconds
-    result = {name: metrics[name] for name in ("test_accuracy", "parameters")}
+    accuracy, worth = metrics["test_accuracy"], metrics["independent_test_images"]
+    low, high = wilson_interval(accuracy * worth, worth)
+    result: dict[str, Any] = {
+        "path": str(path),
+        "classes": run.card.labels,
+        "training_images": len(run.data.training),
+        **{name: metrics[name] for name in ("test_images", "test_accuracy", "parameters")},
+        "test_interval": [low, high],
+        "seconds": seconds,
+        "notes": run.data.notes,
+    }
     text = (
-        "Wrote {path}: {test_accuracy:.2%} on {test_images:,} test images, {parameters:,} "
-        "parameters, fitted in {seconds:.1f} s."
-    ).format(path=path, seconds=seconds, **metrics)
-    print_result({"path": str(path), **result, "seconds": seconds}, text, as_json)
+        "Wrote {path}: {test_accuracy:.2%} on {test_images:,} test images (95% interval {low:.1%} "
+        "to {high:.1%}), {parameters:,} parameters, fitted in {seconds:.1f} s."
+    ).format(**result, low=low, high=high)
+    print_result(result, text, as_json)

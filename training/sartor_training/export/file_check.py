@@ -1,14 +1,16 @@
 """Checks that a model reads its own images as well from ordinary files as from raw pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from sartor_core.arrays import evenly_spaced
+from sartor_core.arrays import Flags, evenly_spaced
 from sartor_core.datasets import Examples
 from sartor_core.errors import BadModel
 from sartor_core.imaging.formats import as_file
+from sartor_core.imaging.placement import fit_polarity
 from sartor_core.imaging.preprocessing import Preprocessing
 from sartor_core.inference.runner import Runner
 from sartor_core.inference.session import Session
@@ -42,22 +44,52 @@ def with_working_preprocessing(card: Card, graph: bytes, examples: Examples) -> 
         [as_file(image.repeat(scale, 0).repeat(scale, 1)) for image in shown] for scale in scales
     ]
 
-    for preprocessing in _candidates(card.preprocessing, may_change):
+    def right(preprocessing: Preprocessing, sets: list[list[bytes]]) -> Flags:
         runner = Runner(session, replace(card, preprocessing=preprocessing))
-        as_files = min(
-            (runner.run_files(files).label_ids == sample.labels for files in saved), key=sum
-        )
-        difference = Difference.between(as_pixels, as_files)
-        if -difference.change <= (_MOST_LOST if difference.verdict == "worse" else 3 * _MOST_LOST):
+        answers = (runner.run_files(files).label_ids for files in sets)
+        return np.asarray(min((labels == sample.labels for labels in answers), key=sum))
+
+    for preprocessing in _candidates(card.preprocessing, may_change):
+        if _keeps_up(as_files := right(preprocessing, saved), as_pixels):
             if preprocessing != card.preprocessing:
                 remark(
                     "Cropping loses accuracy on this data, so files will keep their whole frame."
                 )
-            return runner.card
+            if may_change and preprocessing.framing != "full":
+                on_negatives = partial(right, sets=[[as_file(255 - image) for image in shown]])
+                preprocessing = _with_polarity(preprocessing, examples, on_negatives, as_pixels)
+            return replace(card, preprocessing=preprocessing)
     raise BadModel(
         f"the model gets {as_pixels.mean():.0%} of {len(sample)} images right as pixels, but only "
         f"{as_files.mean():.0%} as PNG files. Nothing was written."
     )
+
+
+def _keeps_up(as_files: Flags, as_pixels: Flags) -> bool:
+    difference = Difference.between(as_pixels, as_files)
+    return -difference.change <= (_MOST_LOST if difference.verdict == "worse" else 3 * _MOST_LOST)
+
+
+def _with_polarity(
+    preprocessing: Preprocessing,
+    examples: Examples,
+    right: Callable[[Preprocessing], Flags],
+    as_pixels: Flags,
+) -> Preprocessing:
+    """People save dark on light as well as light on dark. Where the border does not tell which
+    it is, that is learned from the data."""
+    if _keeps_up(negatives := right(preprocessing), as_pixels):
+        return preprocessing
+    shown = preprocessing.as_shown(evenly_spaced(examples, 10_000).pixels)
+    on_dark = shown if preprocessing.ground == "dark" else 255 - shown
+    learned = replace(preprocessing, polarity=fit_polarity(on_dark))
+    if _keeps_up(right(learned), as_pixels):
+        return learned
+    remark(
+        f"These images are hard to tell from their negatives, of which only {negatives.mean():.0%} "
+        f"get the right label. Save files on a {preprocessing.ground} ground, as the data set does."
+    )
+    return preprocessing
 
 
 def _candidates(preprocessing: Preprocessing, may_change: bool) -> Iterator[Preprocessing]:

@@ -1,7 +1,6 @@
 """Checks a graph against the model that it stands for, and makes the model file."""
 
 import base64
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -10,15 +9,16 @@ import onnx
 
 from sartor_core.arrays import Floats, Images, Pixels
 from sartor_core.datasets import Examples
+from sartor_core.datasets.groups import independent_count
 from sartor_core.errors import BadModel
 from sartor_core.inference.answers import DISTANCES, Answers
 from sartor_core.inference.checks import load_checked
 from sartor_core.inference.session import Session
-from sartor_core.limits import MAX_CLASSES
 from sartor_core.model import model_file
 from sartor_core.model.card import Card, Probe
 from sartor_core.statistics.drift import answer_statistics
 from sartor_core.statistics.metrics import Outcomes
+from sartor_core.statistics.record import record_of
 
 _MOST_PROBE_BYTES = 1024  # so that cards stay small
 
@@ -53,16 +53,18 @@ def tested(card: Card, test: Examples, answers: Answers) -> Card:
     outcomes = Outcomes.of(test.labels, answers.probabilities)
     metrics = {
         "test_images": len(outcomes),
+        "independent_test_images": round(independent_count(test.group_ids), 1),
         "test_accuracy": outcomes.accuracy,
         "log_loss": round(outcomes.log_loss(), 5),
         "calibration_error": round(outcomes.calibration_error(), 5),
     }
-    # Sorted, so that the order of the images does not matter.
-    marks = np.sort(test.keys().astype("<i8") * MAX_CLASSES + test.labels)
+    # A built-in test set never changes, so the accuracy alone can be compared.
+    is_fixed = card.data and card.data.built_in
     return replace(
         card,
         metrics=metrics | card.metrics,
-        test_fingerprint=hashlib.sha256(marks.data).hexdigest(),
+        test_fingerprint=test.unordered_fingerprint(),
+        test_record="" if is_fixed else record_of(test.keys(), test.labels, outcomes.predicted),
         answer_statistics=answer_statistics(answers.probabilities, answers.extras.get(DISTANCES)),
     )
 
@@ -80,7 +82,9 @@ def sealed(graph: bytes, card: Card, images: Images) -> bytes:
         )
         for at in chosen
     ]
-    content = model_file.seal(graph, replace(card, probes=probes))
+    content = model_file.seal(
+        graph, replace(card, probes=probes, format_version=card.oldest_format)
+    )
     try:
         load_checked(content)
     except BadModel as error:

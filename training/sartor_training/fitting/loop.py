@@ -3,18 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sartor_core.arrays import Flags, Floats, Images
+from sartor_core.arrays import Floats, Images
 from sartor_core.datasets import Examples
 from sartor_core.errors import BadModel
 from sartor_training.fitting.recipe import Recipe
 from sartor_training.fitting.sampling import Shuffled
-from sartor_training.fitting.validation import FOLDS, Validation, has_company, out_of_fold
+from sartor_training.fitting.validation import FOLDS, Score
 
 
 class Trainable(ABC):
@@ -41,6 +41,9 @@ class Trainable(ABC):
 
     @abstractmethod
     def parameter_count(self) -> int: ...
+
+
+Model = TypeVar("Model", bound=Trainable)
 
 
 @dataclass(frozen=True)
@@ -81,24 +84,13 @@ def fit(model: Trainable, training: Examples, held_out: Examples | None = None) 
         yield Epoch(epoch + 1, mean_loss, float(right) / seen, accuracy)
 
 
-def cross_validate(
-    kind: type[Trainable],
-    examples: Examples,
-    classes: int,
-    recipe: Recipe,
-    scored: Images | None = None,
-) -> Validation:
-    """Scores each image, or its stand-in in `scored`, by a model that was fitted without it."""
+def fitted(kind: type[Model], training: Examples, classes: int, recipe: Recipe) -> Model:
+    list(fit(model := kind(training, classes, recipe), training))
+    return model
 
-    def score(left_out: Flags) -> Floats:
-        model = kind(others := examples[~left_out], classes, recipe)
-        list(fit(model, others))
-        return logits_of(model, (examples.images if scored is None else scored)[left_out])
 
-    labels, fair = examples.labels, has_company(examples.labels)
-    if not fair.any():
-        return Validation(np.zeros((len(labels), classes), np.float32), labels, fair)
-    return Validation(out_of_fold(labels, score, kind.folds), labels, fair)
+def scorer(kind: type[Trainable], classes: int, recipe: Recipe) -> Score:
+    return lambda known, new: logits_of(fitted(kind, known, classes, recipe), new.images)
 
 
 def tensors(examples: Examples) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from sartor_core.datasets import Data
 from sartor_core.imaging.preprocessing import Framing, Interpolation, Scaling
 
 
@@ -21,7 +22,7 @@ class Choices:
     fill: float | None = None
     framing: Framing | None = None
     transposed: bool | None = None
-    data: str | None = None
+    data: Data | None = None
     # Only a model from the hub has these.
     scaling: Scaling | None = None
     credit: Mapping[str, str | None] = field(default_factory=dict)

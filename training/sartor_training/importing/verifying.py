@@ -9,7 +9,8 @@ import numpy as np
 from sartor_core import datasets
 from sartor_core.arrays import Flags, Floats
 from sartor_core.cpus import usable_cpus
-from sartor_core.datasets import Examples
+from sartor_core.datasets import Data, Examples
+from sartor_core.datasets.groups import copies
 from sartor_core.datasets.matching import fitted_to, folded, numbers_for, numbers_in
 from sartor_core.errors import BadInput
 from sartor_core.imaging.describe import describe
@@ -37,7 +38,7 @@ class Trial:
 
 
 def best_trial(
-    card: Card, graph: bytes, data: str, choices: Choices, is_named: bool, file_names_classes: bool
+    card: Card, graph: bytes, data: Data, choices: Choices, is_named: bool, file_names_classes: bool
 ) -> Trial:
     """`graph` returns the model's own scores. The classes may have names, even from its file."""
     session, trials, faults = Session(graph, usable_cpus()), [], []
@@ -45,8 +46,8 @@ def best_trial(
         for labels in _orders(card.labels, examples, is_named):
             numbers = numbers_for(labels, numbers_in(examples)) if choices.labels else None
             provenance = Provenance(
-                Path(data).name,
-                built_in=data in datasets.BUILT_IN,
+                Path(str(data)).name,
+                built_in=datasets.is_built_in(data),
                 fingerprint=examples.fingerprint(),
                 classes=labels,
                 photo_keys="pixels",
@@ -80,26 +81,28 @@ def best_trial(
 def calibrated(trial: Trial) -> tuple[float, Answers]:
     """The temperature, and the answers as they are under one fitted to the other images."""
     logits, labels = trial.logits, trial.test.labels
-    if len(labels) < 2 * validation.FOLDS:
+    if len(np.unique(trial.test.group_ids)) < 2 * validation.FOLDS:
         return 1.0, answers_from([validation.softmax(logits)])
 
     def answer(left_out: Flags) -> Floats:
         temperature = validation.best_temperature(logits[~left_out], labels[~left_out])
         return validation.softmax(logits[left_out] / temperature)
 
-    answers = answers_from([validation.out_of_fold(labels, answer)])
+    answers = answers_from([validation.out_of_fold(trial.test, answer)])
     return validation.best_temperature(logits, labels), answers
 
 
 def _tried(card: Card, session: Session, examples: Examples) -> Trial:
     test, notes = fitted_to(card, examples)
+    if test.source not in datasets.BUILT_IN:
+        test = replace(test, groups=copies(test))
     logits = session.run(card.resized(test.images))
     if card.recipe["output"] == "probabilities":
         logits = np.log(logits.clip(min=SMALLEST_PROBABILITY))
     return Trial(card, test, Outcomes.of(test.labels, validation.softmax(logits)), logits, notes)
 
 
-def _readings(card: Card, data: str, choices: Choices) -> Iterator[tuple[Preprocessing, Examples]]:
+def _readings(card: Card, data: Data, choices: Choices) -> Iterator[tuple[Preprocessing, Examples]]:
     """Small images show their own form. For photos, each framing that is open has to be tried."""
     if card.preprocessing.scaling:
         yield card.preprocessing, datasets.load(data, "test", card.preprocessing)

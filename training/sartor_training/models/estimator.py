@@ -7,6 +7,8 @@ from importlib import import_module
 import numpy as np
 import torch
 
+from sartor_core.arrays import Floats
+from sartor_core.datasets import Examples
 from sartor_core.inference.runner import answers_from
 from sartor_core.inference.session import Session
 from sartor_core.progress import remark
@@ -14,7 +16,7 @@ from sartor_training.estimator import Estimator, Export
 from sartor_training.export import writing
 from sartor_training.fitting import loop
 from sartor_training.fitting.recipe import Recipe
-from sartor_training.fitting.validation import Validation, has_company, softmax
+from sartor_training.fitting.validation import Validation, has_company, softmax, validate
 from sartor_training.models import CLASSES
 from sartor_training.models.image_model import ImageModel
 from sartor_training.splits import Choices, Splits
@@ -34,30 +36,42 @@ class FromScratch(Estimator):
         return replace(choices, least_held_out=self.kind.least_held_out)
 
     def fit(self, data: Splits, recipe: Recipe) -> Validation:
-        started = time.perf_counter()
         training, held_out = (
             replace(part, images=part.pixels) for part in (data.training, data.held_out)
         )
-        self.model, self.epochs = self.kind(training, len(data.labels), recipe), []
+        self._learn(training, held_out, len(data.labels), recipe)
+        if len(training) <= _MOST_LISTED_IMAGES:
+            _list_images(self.model, data)
+        for text in self.model.remarks(data.labels):
+            remark(text)
+        if len(held_out) < self.kind.least_held_out:
+            remark(
+                f"Calibrating by {self.kind.folds}-fold cross-validation, since there are few."
+                if has_company(training).any()
+                else "With one image of a class there is none to calibrate on."
+            )
+
+        def score(known: Examples, new: Examples) -> Floats:
+            if known is training:
+                return loop.logits_of(self.model, new.images)
+            return loop.scorer(self.kind, len(data.labels), recipe)(known, new)
+
+        return validate(score, training, held_out, self.kind.folds, self.kind.least_held_out)
+
+    def refit(self, training: Examples) -> None:
+        in_memory = replace(training, images=training.pixels)
+        self._learn(in_memory, None, self.model.classes, self.model.recipe)
+
+    def _learn(
+        self, training: Examples, held_out: Examples | None, classes: int, recipe: Recipe
+    ) -> None:
+        started = time.perf_counter()
+        self.model, self.epochs = self.kind(training, classes, recipe), []
         for epoch in loop.fit(self.model, training, held_out):
             self.epochs.append(epoch)
             if recipe.epochs <= _MOST_EPOCH_LINES or epoch.number % (recipe.epochs // 10) == 0:
                 remark(_epoch_line(epoch, recipe.epochs))
         self.seconds = time.perf_counter() - started
-
-        if len(training) <= _MOST_LISTED_IMAGES:
-            _list_images(self.model, data)
-        for text in self.model.remarks(data.labels):
-            remark(text)
-        if held_out:
-            logits = loop.logits_of(self.model, held_out.images)
-            return Validation(logits, held_out.labels, np.ones(len(held_out), bool))
-        remark(
-            f"Calibrating by {self.kind.folds}-fold cross-validation, since there are few images."
-            if has_company(training.labels).any()
-            else "With one image of a class there is none to calibrate on."
-        )
-        return loop.cross_validate(self.kind, training, len(data.labels), recipe)
 
     def export(self, data: Splits, temperature: float) -> Export:
         sample = (data.held_out or data.training).images

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from sartor_core.arrays import Floats
+from sartor_core.arrays import Flags, Floats
 from sartor_core.datasets import Examples
 from sartor_core.inference.runner import answers_from
 from sartor_core.inference.session import INPUT
@@ -17,11 +17,11 @@ from sartor_training.export import writing
 from sartor_training.export.graph import Graph
 from sartor_training.fitting import loop
 from sartor_training.fitting.recipe import Recipe
-from sartor_training.fitting.validation import Validation, softmax
+from sartor_training.fitting.validation import Validation, has_company, out_of_fold, softmax
 from sartor_training.hub.sources import Source
 from sartor_training.pretrained import backbones, familiarity
-from sartor_training.pretrained.duplicates import near_duplicates
 from sartor_training.pretrained.extractor import Extractor, extractors
+from sartor_training.pretrained.familiarity import Familiarity
 from sartor_training.pretrained.head import Head, tuned
 from sartor_training.splits import Choices, Splits
 
@@ -36,48 +36,48 @@ class Pretrained(Estimator):
     model: Head
 
     def __init__(self, backbone: Source) -> None:
-        self._backbone = backbone
+        self._backbone, self._extractors, self.seconds = backbone, list[Extractor](), 0
 
     def adjusted(self, choices: Choices) -> Choices:
         side = choices.side or backbones.side_for(self._backbone)
         return replace(choices, side=side, needs_colour=True, least_held_out=math.inf)
 
+    def features(self, examples: Examples) -> Floats:
+        started = time.perf_counter()
+        self._extractors = self._extractors or extractors(self._backbone, examples.images.shape[1:])
+        features = self._extractors[0].features(examples, f"Features of {len(examples):,} images")
+        self.seconds += time.perf_counter() - started
+        return features
+
     def fit(self, data: Splits, recipe: Recipe) -> Validation:
-        started, classes = time.perf_counter(), len(data.labels)
-        candidates = extractors(self._backbone, data.training.images.shape[1:])
-        for self._extractor in candidates:
-            self._features = self._extractor.features(
-                data.training, "Features of the training images"
+        classes, training = len(data.labels), self._embedded(data.training)
+        held_out, started = self._embedded(data.held_out), time.perf_counter()
+        recipe, validation = tuned(training, held_out, classes, recipe)
+        if self._extractors[0].is_int8 and not self._agrees(data, training, recipe):
+            del self._extractors[0]
+            return self.fit(data, recipe)
+        if validation.fair.any():
+            remark(
+                f"{'Validation' if held_out else 'Cross-validation'} chose a weight decay of "
+                f"{recipe.weight_decay:g}, and got {validation.accuracy:.2%} right."
             )
-            examples = replace(data.training, images=self._features)
-            recipe, validation = tuned(examples, classes, recipe)
-            if not self._extractor.is_int8 or self._agrees(
-                candidates[-1], data, recipe, validation
-            ):
-                break
-        accuracy = np.mean(validation.logits.argmax(axis=1) == validation.labels)
-        remark(
-            f"Cross-validation chose a weight decay of {recipe.weight_decay:g}, "
-            f"and got {accuracy:.2%} right."
-        )
-        self.model = Head(examples, classes, recipe)
-        self.epochs = list(loop.fit(self.model, examples))
-        self.seconds = time.perf_counter() - started
+        self._threshold = familiarity.threshold(training, held_out)
+        self._learn(training, classes, recipe)
+        self.seconds += time.perf_counter() - started
         return validation
 
+    def refit(self, training: Examples) -> None:
+        self._learn(self._embedded(training), self.model.classes, self.model.recipe)
+
     def export(self, data: Splits, temperature: float) -> Export:
-        extractor, features, training = self._extractor, self._features, data.training
-        (W, b), familiar = (
-            self.model.affine(temperature),
-            familiarity.fit(features, training.labels),
-        )
+        extractor, training = self._extractors[0], data.training
+        features, test_features = self.features(training), self.features(data.test)
+        W, b = self.model.affine(temperature)
+        familiar = Familiarity.of(features, training.labels).in_units_of(self._threshold)
         graph = Graph(training.images.shape[1:], len(b))
         X = graph.embedded(onnx.load_from_string(extractor.graph), INPUT, graph.shape, False)
         whole = graph.finish(graph.Softmax(graph.Gemm(X, W, b)), familiar.export(graph, X))
         expected = softmax(features[:_CHECKED] @ W + b)
-
-        test_features = extractor.features(data.test, "Features of the test images")
-        _remark_on_copies(training, features, data.test, test_features)
         return Export(
             writing.first_faithful(
                 [writing.Candidate(whole)], training.images[:_CHECKED], expected
@@ -87,23 +87,25 @@ class Pretrained(Estimator):
             _INT8_PROBE_TOLERANCE if extractor.is_int8 else 0.01,
         )
 
-    def _agrees(self, plain: Extractor, data: Splits, recipe: Recipe, int8: Validation) -> bool:
+    def _embedded(self, examples: Examples) -> Examples:
+        return replace(examples, images=self.features(examples)) if examples else examples
+
+    def _learn(self, training: Examples, classes: int, recipe: Recipe) -> None:
+        self.model = Head(training, classes, recipe)
+        self.epochs = list(loop.fit(self.model, training))
+
+    def _agrees(self, data: Splits, int8: Examples, recipe: Recipe) -> bool:
         """Whether the float graph's features get the same labels, from heads that left them out."""
-        training, mixed = data.training, self._features.copy()
-        chosen = np.argsort(training.keys())[:_AGREEMENT_SAMPLE]  # mostly the same in the next run
-        mixed[chosen] = plain.features(training[chosen], "Checking int8 against floats")
-        examples = replace(training, images=self._features)
-        floats = loop.cross_validate(Head, examples, len(data.labels), recipe, mixed)
-        agreement = np.mean((floats.logits.argmax(axis=1) == int8.logits.argmax(axis=1))[chosen])
-        if agreement < _AGREEMENT:
-            remark(f"In int8 only {agreement:.0%} of the labels stay the same, so floats are used.")
-        return bool(agreement >= _AGREEMENT)
+        chosen = np.argsort(data.training.keys())[:_AGREEMENT_SAMPLE]  # mostly the same next time
+        floats, plain = int8.pixels.copy(), self._extractors[-1]
+        floats[chosen] = plain.features(data.training[chosen], "Checking int8 against floats")
 
+        def agreement(out: Flags) -> Floats:
+            head = loop.fitted(Head, int8[~out], len(data.labels), recipe)
+            ours, theirs = (loop.logits_of(head, X[out]).argmax(1) for X in (int8.pixels, floats))
+            return np.asarray(ours == theirs, np.float32)
 
-def _remark_on_copies(training: Examples, X: Floats, test: Examples, test_X: Floats) -> None:
-    copies = {at for at, _ in near_duplicates(test.images, test_X, training.images, X)}
-    if len(copies) > 0.01 * len(test):
-        remark(
-            f"{len(copies):,} of the {len(test):,} test images are near copies of training "
-            "images, so the accuracy flatters the model. `sartor audit` lists them."
-        )
+        share = out_of_fold(int8, agreement)[chosen].mean() if has_company(int8).any() else 1
+        if share < _AGREEMENT:
+            remark(f"In int8 only {share:.0%} of the labels stay the same, so floats are used.")
+        return bool(share >= _AGREEMENT)

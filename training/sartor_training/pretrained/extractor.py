@@ -6,9 +6,11 @@ The head is fitted on the features of the very graph that will be served.
 import copy
 import hashlib
 import json
+import shutil
 import tempfile
+import zlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,10 +40,15 @@ _WORTH_INT8 = 1.15  # times as fast
 class Extractor:
     graph: bytes
     is_int8: bool
+    _known: dict[bytes, bytes] = field(default_factory=dict)  # in case the cache cannot be written
 
     @cached_property
     def session(self) -> Session:
         return Session(self.graph)
+
+    @property
+    def file_name(self) -> str:
+        return f"{'int8' if self.is_int8 else 'float'}-{zlib.crc32(self.graph):08x}.onnx"
 
     def features(self, examples: Examples, title: str) -> Floats:
         """[N, F]."""
@@ -52,10 +59,14 @@ class Extractor:
             digests = np.array([hashlib.sha256(image).digest() for image in pixels], object)
         keys = [hashlib.sha256(context + digest).digest() for digest in digests]
         session = self.session
+        new = np.array([at for at, key in enumerate(keys) if key not in self._known], int)
+        images, new_keys = examples.images[new], [keys[at] for at in new]
         rows = cached_map(
-            "features", keys, lambda at: session.run(examples.images[at : at + 1]).tobytes(), title
+            "features", new_keys, lambda at: session.run(images[at : at + 1]).tobytes(), title
         )
-        features = np.frombuffer(bytearray().join(rows), np.float32).reshape(len(keys), -1)
+        self._known.update(zip(new_keys, rows, strict=True))
+        content = bytearray().join(map(self._known.__getitem__, keys))
+        features = np.frombuffer(content, np.float32).reshape(len(keys), -1)
         if not np.isfinite(features).all():
             raise BadModel("the backbone returns NaN or infinity for some of these images")
         return features
@@ -65,17 +76,18 @@ def extractors(source: Source, shape: Shape) -> list[Extractor]:
     """The fastest first, and the float graph last."""
     about = json.dumps([_GRAPH_VERSION, source.digest, source.config, shape]).encode()
     folder = cache_folder() / "backbones" / hashlib.sha256(about).hexdigest()[:32]
-    plain_path, int8_path = folder / "float.onnx", folder / "int8.onnx"
-    if plain_path.is_file():
-        paths = [path for path in (int8_path, plain_path) if path.is_file()]
-        cached = [Extractor(path.read_bytes(), path == int8_path) for path in paths]
-        with suppress(BadModel):  # a damaged one is made again
-            return [extractor for extractor in cached if extractor.session]
+    # Each file is named for its checksum, so that a damaged one is made again.
+    paths = sorted(folder.glob("*-*.onnx"), reverse=True)
+    cached = [Extractor(path.read_bytes(), path.name.startswith("int8")) for path in paths]
+    is_intact = [path.name for path in paths] == [extractor.file_name for extractor in cached]
+    if is_intact and cached and not cached[-1].is_int8:
+        return cached
+    shutil.rmtree(folder, ignore_errors=True)
     remark(f"Preparing {source.name}, which is done once.")
     found = _export(source, shape)
     with suppress(BadInput):  # the cache is not writable
         for extractor in found:
-            write(int8_path if extractor.is_int8 else plain_path, extractor.graph)
+            write(folder / extractor.file_name, extractor.graph)
     return found
 
 

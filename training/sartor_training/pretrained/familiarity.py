@@ -8,9 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from sartor_core.arrays import Flags, Floats, Integers
+from sartor_core.arrays import Floats, Integers
+from sartor_core.datasets import Examples
 from sartor_training.export.graph import Graph
-from sartor_training.fitting.validation import has_company, out_of_fold
+from sartor_training.fitting.validation import out_of_fold, validate
 
 _FAMILIAR = 0.985  # the share of held-out images that lie within the threshold
 _LEAST_BEYOND = 2.5  # images
@@ -34,6 +35,9 @@ class Familiarity:
         whitening = axes / np.sqrt((1 - shrinkage) * variances.clip(min=0) + shrinkage * even)
         return cls(whitening, means @ whitening)
 
+    def in_units_of(self, distance: float) -> Self:
+        return replace(self, whitening=self.whitening / distance, centres=self.centres / distance)
+
     def distances(self, features: Floats) -> Floats:
         X = unit_length(features) @ self.whitening
         squares = (X**2).sum(axis=1) + ((self.centres**2).sum(axis=1) - 2 * X @ self.centres.T).min(
@@ -49,23 +53,21 @@ class Familiarity:
         )
 
 
-def fit(features: Floats, labels: Integers) -> Familiarity:
-    """Scaled so that 1 is the threshold, which comes from images that were left out."""
-    # A copy of a training image would seem nearer than a new image is.
-    _, distinct = np.unique(features, axis=0, return_index=True)
-    features, labels = features[distinct], labels[distinct]
+def threshold(training: Examples, held_out: Examples) -> float:
+    """The distance within which nearly all left-out images lie. Their images are features."""
 
-    def distances(left_out: Flags) -> Floats:
-        return Familiarity.of(features[~left_out], labels[~left_out]).distances(features[left_out])
+    def distances(known: Examples, new: Examples) -> Floats:
+        return Familiarity.of(np.asarray(known.images), known.labels).distances(
+            np.asarray(new.images)
+        )
 
-    whole, held_out = Familiarity.of(features, labels), out_of_fold(labels, distances)
+    found = validate(distances, training, held_out)
     # A class's only image is far from every other class, which says nothing about new ones.
-    if (fair := has_company(labels)).any():
-        held_out = held_out[fair]
+    if not len(fair := found.logits[found.fair]):
+        fair = out_of_fold(training, lambda out: distances(training[~out], training[out]))
     # Among few images, one odd photo must not set the threshold.
-    beyond = np.clip(_LEAST_BEYOND / len(held_out), 1 - _FAMILIAR, 0.5)
-    threshold = np.float32(np.quantile(held_out, 1 - beyond))
-    return replace(whole, whitening=whole.whitening / threshold, centres=whole.centres / threshold)
+    beyond = np.clip(_LEAST_BEYOND / len(fair), 1 - _FAMILIAR, 0.5)
+    return float(np.quantile(fair, 1 - beyond))
 
 
 def unit_length(features: Floats) -> Floats:

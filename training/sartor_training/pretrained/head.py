@@ -7,10 +7,10 @@ from torch import Tensor
 
 from sartor_core.arrays import Floats
 from sartor_core.datasets import Examples
-from sartor_training.fitting.loop import Trainable, cross_validate
+from sartor_training.fitting.loop import Trainable, scorer
 from sartor_training.fitting.recipe import Recipe
 from sartor_training.fitting.sampling import Balanced
-from sartor_training.fitting.validation import Validation
+from sartor_training.fitting.validation import Validation, validate
 from sartor_training.models.image_regression import TOTAL_VARIANCE
 from sartor_training.models.softmax import SoftmaxRegression
 
@@ -46,8 +46,10 @@ class Head(Trainable):
         ).numpy()
 
 
-def tuned(features: Examples, classes: int, recipe: Recipe) -> tuple[Recipe, Validation]:
+def tuned(
+    features: Examples, held_out: Examples | None, classes: int, recipe: Recipe
+) -> tuple[Recipe, Validation]:
     """With the weight decay under which left-out images get the least loss."""
     recipes = (replace(recipe, weight_decay=decay) for decay in _WEIGHT_DECAYS)
-    trials = ((recipe, cross_validate(Head, features, classes, recipe)) for recipe in recipes)
+    trials = ((each, validate(scorer(Head, classes, each), features, held_out)) for each in recipes)
     return min(trials, key=lambda trial: trial[1].loss)

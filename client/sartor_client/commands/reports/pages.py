@@ -1,5 +1,6 @@
 """An evaluation or a comparison as one self-contained HTML page."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,7 @@ def write_evaluation(path: Path, evaluation: Evaluation, result: dict[str, Any])
             for confidence, accuracy, images in zip(*outcomes.reliability(), strict=True)
         ],
         advice={goal: thresholds.get(goal) for goal in GOALS if outcomes.accuracy < goal},
+        is_seen=evaluation.is_seen,
         confusions=_largest_confusions(evaluation, mistakes),
         mistakes=_tiles(evaluation, mistakes[:_GRID]),
         sample=_tiles(evaluation, spread),
@@ -111,9 +113,7 @@ def _tiles(evaluation: Evaluation, positions: Integers) -> list[dict[str, Any]]:
     outcomes, card, examples = evaluation.outcomes, evaluation.model.card, evaluation.examples
     return [
         {
-            "name": f"image {at}"
-            if examples.files is None
-            else str(Path(examples.files[at]).relative_to(examples.source)),
+            "name": _caption(examples.image_names[at], Path(examples.source)),
             "picture": pages.data_url(card.preprocessing.as_shown(examples.images[at])),
             "flags": [name for name, flag in evaluation.flags.items() if flag[at]],
             "label": card.labels[outcomes.truth[at]],
@@ -122,3 +122,9 @@ def _tiles(evaluation: Evaluation, positions: Integers) -> list[dict[str, Any]]:
         }
         for at in positions.tolist()
     ]
+
+
+def _caption(name: str | int, source: Path) -> str:
+    if not isinstance(name, str):
+        return f"image {name}"
+    return os.path.relpath(name, source if source.is_dir() else source.parent)

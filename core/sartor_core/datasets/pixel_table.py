@@ -40,9 +40,9 @@ class _Unlabelled(BadInput):
     """The table holds pixels alone."""
 
 
-def read(path: Path) -> Examples:
+def read(path: Path, label_column: str | None = None) -> Examples:
     with _lines_of(path) as lines:
-        return _read(path, lines)
+        return _read(path, lines, label_column)
 
 
 def is_unlabelled(path: Path) -> bool:
@@ -72,8 +72,8 @@ def _filled_lines(file: Iterable[str]) -> Iterator[Line]:
             yield number, text.rstrip(" ,;|\t\n\x1a")
 
 
-def _read(path: Path, lines: Iterator[Line]) -> Examples:
-    layout, block = _find_layout(path, list(islice(lines, _BLOCK)))
+def _read(path: Path, lines: Iterator[Line], label_column: str | None) -> Examples:
+    layout, block = _find_layout(path, list(islice(lines, _BLOCK)), label_column)
     pixels, labels, places = bytearray(), list[str](), list[int]()
     while block:
         values, names = _parse(path, block, layout)
@@ -90,7 +90,9 @@ def _read(path: Path, lines: Iterator[Line]) -> Examples:
     return from_arrays(path, images, np.array(labels if None in numbers else numbers))
 
 
-def _find_layout(path: Path, lines: list[Line]) -> tuple[_Layout, list[Line]]:
+def _find_layout(
+    path: Path, lines: list[Line], chosen: str | None = None
+) -> tuple[_Layout, list[Line]]:
     """Work out the columns, and drop any title and header from the lines."""
     if not lines:
         raise BadInput(f"{path} is empty")
@@ -100,7 +102,7 @@ def _find_layout(path: Path, lines: list[Line]) -> tuple[_Layout, list[Line]]:
     rows = [_cells(text, delimiter) for _, text in lines[:_PROBED]]
     widths = Counter(len(row) for row in rows if len(row) > 4)
     if not widths:
-        raise BadInput(f"{path} has too few columns: expected a label and the pixels in each row")
+        raise BadInput(f"{path} lists no image that is there, and has too few columns for pixels")
     columns = widths.most_common(1)[0][0]
     start = next(at for at, row in enumerate(rows) if not _is_title(row, columns))
     header = [name.lower() for name in rows[start]] if _is_header(rows[start]) else []
@@ -108,6 +110,17 @@ def _find_layout(path: Path, lines: list[Line]) -> tuple[_Layout, list[Line]]:
     if start == len(lines):
         raise BadInput(f"{path} has a header but no rows")
 
+    if chosen:  # the column is then read as if it had the usual heading
+        titles = header or [f"pixel{at}" for at in range(columns)]
+        at = (
+            int(chosen) - 1
+            if chosen.isdecimal()
+            else [*titles, chosen.lower()].index(chosen.lower())
+        )
+        if at not in range(len(titles)):
+            raise BadInput(f"--label-column: {path} has no column {quoted(chosen)}")
+        header = ["other" if title in _LABEL_HEADINGS else title for title in titles]
+        header[at] = "label"
     if layout := _layout_by_headings(delimiter, header):
         return layout, lines[start:]
     used = list(range(bool(header) and header[0] in _INDEX_HEADINGS, columns))

@@ -1,0 +1,1 @@
+"""Turns any layout of image files into one table: path, label, group and split."""

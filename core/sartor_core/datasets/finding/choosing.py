@@ -1,0 +1,81 @@
+"""Chooses where the labels come from. Where that is open, it stops and asks."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from sartor_core.datasets.finding import tables
+from sartor_core.datasets.finding.columns import NoLabels, match
+from sartor_core.datasets.finding.folders import Unlabelled, from_folders, of_one_class
+from sartor_core.datasets.finding.index import Hints, Index, left_out
+from sartor_core.datasets.finding.listed import from_tables, tables_in
+from sartor_core.datasets.finding.resolving import Resolver
+from sartor_core.datasets.finding.survey import Survey, survey
+from sartor_core.errors import BadInput
+from sartor_core.text import listed
+
+
+def of_table(path: Path, hints: Hints) -> Index | None:
+    """None if it lists no images. They may lie beside it, or beside its folder."""
+    if tables.holds_pixels(path):
+        return None
+    is_set_apart = path.parent.name.lower() in ("meta", "labels", "annotations", "lists", "splits")
+    found = survey(path.parent.parent if is_set_apart else path.parent)
+    if table := tables.read(path, resolver := Resolver(found)):
+        return from_tables(found, [table], resolver, hints)
+    return None
+
+
+def of_folder(found: Survey, hints: Hints) -> Index:
+    try:
+        index = _from_a_table(found, hints) or from_folders(found, hints.label_folder)
+    except Unlabelled:
+        if not (lone := of_one_class(found)):
+            raise
+        index = lone
+    read = "".join(index.notes)
+    unused = [file for file in found.others if f"{file}." not in read]
+    return Index(
+        index.entries, [*index.notes, *found.notes, *left_out(unused, "no images", "file")]
+    )
+
+
+def _from_a_table(found: Survey, hints: Hints) -> Index | None:
+    """None if the folders say as much, or were asked for."""
+    is_wanted = hints.label_column or hints.group_column
+    if hints.label_folder and not is_wanted:
+        return None
+    resolver = Resolver(found) if found.tables else None
+    if not (resolver and (lists := tables_in(found, resolver))):
+        if is_wanted:
+            raise BadInput(f"{found.root} has no table that lists its images, and so no columns")
+        return None
+    if is_wanted:
+        return from_tables(found, lists, resolver, hints)
+    by_folder = None
+    with suppress(Unlabelled):
+        by_folder = from_folders(found, "inner")
+    try:
+        index = from_tables(found, lists, resolver, hints)
+    except BadInput as error:
+        if not by_folder:
+            raise
+        if isinstance(error, NoLabels):
+            return None
+        raise BadInput(f"{error}. If the folders are the classes, give --label-folder") from None
+    if not by_folder:
+        return index
+
+    labels = {entry.path: entry.label for entry in index.entries if entry.label}
+    for reading in (by_folder, from_folders(found, "outer")):
+        pairs = [
+            (entry.label, labels[entry.path]) for entry in reading.entries if entry.path in labels
+        ]
+        if not pairs or match(*zip(*pairs, strict=True)):
+            is_whole = len(labels) > 0.9 * len(reading.entries)
+            return index if is_whole or not pairs else reading
+    ours, theirs = ({entry.label for entry in each.entries} for each in (index, by_folder))
+    raise BadInput(
+        f"the labels in {lists[0].path} ({listed(sorted(ours), 150)}) are not those in the names "
+        f"under {found.root} ({listed(sorted(theirs), 150)}). Give --label-column for the table's, "
+        "or --label-folder for the others"
+    )
