@@ -54,6 +54,9 @@ def summed(replies: Mapping[str, bytes | None]) -> AllStatistics:
     # localhost has this address too, though a server listens on 127.0.0.1 alone by default.
     silent = (at for at in replies if at not in answers and "[::1]" not in at)
     result.warnings = [f"{at} did not answer, so its counts are missing." for at in silent]
+    result.warnings += [
+        f"{at}: {text}." for at, reply in replicas.items() for text in reply.warnings
+    ]
     serving = {at: _serving(response) for at, response in replicas.items()}
     if len(set(serving.values())) > 1:
         result.warnings += [

@@ -27,6 +27,10 @@ class MessageTooLarge(TooLarge):
     """A whole message or HTTP body is past the limit. gRPC has a status of its own for that."""
 
 
+class Malformed(BadInput):
+    """A message's framing, compression or protobuf is broken. gRPC calls that INTERNAL."""
+
+
 class TooMuchMemory(TooLarge):
     """Decoding an input would take more memory than was allowed for it."""
 
@@ -62,7 +66,7 @@ class Forbidden(SartorError):
 
 
 class Unimplemented(SartorError):
-    """The server has no such gRPC method or compression, or the route takes another HTTP method."""
+    """The server has no such method or compression, or the method takes one message, not two."""
 
 
 class Overloaded(SartorError):

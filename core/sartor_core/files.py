@@ -67,8 +67,15 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def write(path: Path, content: bytes) -> None:
+def is_draft(path: Path) -> bool:
+    """Whether `replacing` made it. A process that is killed leaves such a file behind."""
+    return bool(re.fullmatch(r"\.[0-9a-f]{12}", path.stem))
+
+
+def write(path: Path, content: bytes, private: bool = False) -> None:
     with replacing(path) as draft:
+        if private:
+            draft.touch(0o600)
         draft.write_bytes(content)
 
 
@@ -128,18 +135,23 @@ def files_under(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path
             yield path
 
 
+def lock(descriptor: int, wait: bool = True) -> None:
+    """Keep out other processes that lock this file, until the descriptor is closed. Without `wait`,
+    finding one there raises BlockingIOError. On Windows it does nothing."""
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+
+
 @contextmanager
-def locked(path: Path, wait: bool = True) -> Iterator[None]:
-    """Keep out other processes that lock this file or folder. Without `wait`, finding one there
-    raises BlockingIOError. On Windows it does nothing."""
-    if sys.platform == "win32":
+def locked(folder: Path) -> Iterator[None]:
+    if sys.platform == "win32":  # which cannot open a folder
         yield
         return
-    import fcntl
-
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        lock(descriptor)
         yield
     finally:
         os.close(descriptor)

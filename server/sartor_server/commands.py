@@ -268,6 +268,9 @@ def rollback(folder: Path, name: str | None, as_json: bool) -> None:
     from sartor_server.models import publishing
 
     undone, (model, version) = publishing.roll_back(folder, name)
-    text = f"Rolled back {model} version {undone.version}. Version {version} is live."
+    text = f"Rolled back {model} version {undone.version}. Servers go to version {version}."
     print_result({"model": model, "version": version, "rolled_back": undone.version}, text, as_json)
-    say("`sartor models` shows whether the servers have followed.")
+    say(
+        "A server with a gate keeps the rolled-back version until that one has passed it. "
+        "`sartor models` shows whether the servers have followed, and if not, why."
+    )

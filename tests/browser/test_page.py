@@ -268,6 +268,7 @@ def test_a_photo_model_shows_colour_and_marks_other_things(page, serve, here):
     for image, answer in [(flower, "^Unfamiliar"), (picture(99, colour=(100, 10, 40)), "^disc")]:
         page.set_input_files("#file", file(saved(image, "PNG")))
         shows(page, "#answer", re.compile(answer))
+        assert page.is_visible(".unfamiliar") == (image is flower)
     middle = page.evaluate("[...seen.getContext('2d').getImageData(42, 42, 1, 1).data]")
     assert middle == [100, 10, 40, 255]
 
@@ -303,3 +304,80 @@ def test_it_says_when_its_model_has_gone(page, serve, folder, models):
     visit(page, serve(folder))
     shutil.rmtree(folder / "shop")
     shows(page, "#problem", "shop is no longer served, so stall answers now.")
+    publish(folder, models / "softmax.onnx")
+    expect(page.locator("#problem")).to_be_hidden()
+
+
+def test_a_token_may_have_spaces(page, serve, folder):
+    page.goto(serve(folder, env={"SARTOR_TOKEN": "open sesame"}).url)
+    page.fill("#token", "open sesame")
+    page.keyboard.press("Enter")
+    shows(page, "#answer", "Give it")
+
+
+def test_a_busy_server_is_asked_again(page, server, pick):
+    visit(page, server)
+    page.route(
+        "**/v1/classify*", lambda it: it.fulfill(status=429, json={"error": "full"}), times=3
+    )
+    pick(BOOT)
+    shows(page, "#answer", "Ankle boot")
+
+
+def test_six_photos_that_do_not_fit_at_once(page, serve, folder, fashion, tmp_path):
+    visit(page, serve(folder, "--max-queued-mb", 20))
+    photo = saved(Image.fromarray(fashion.images[TROUSER]).resize((4000, 4000)), "BMP")
+    for path in (paths := [tmp_path / f"{at}.bmp" for at in range(6)]):
+        path.write_bytes(photo)
+    page.set_input_files("#file", paths)
+    shows(page, "#count", "6 files: 6 answered")
+
+
+def test_a_true_label_outlasts_a_new_version_and_counts_once(page, serve, folder, models):
+    visit(page, server := serve(folder))
+    page.click("#samples [title=Trouser]")
+    page.select_option("#actual", "Bag")
+    publish(folder, models / "template.onnx")
+    shows(page, "#remark", "Version 2 answered")
+    assert page.input_value("#actual") == "Bag"
+    page.click("#send")
+    shows(page, "#receipt", "Counted as wrong in version 2")
+    sartor("rollback", folder)
+    page.click("#samples [title=Trouser]")
+    shows(page, "#remark", "Version 1 answered")
+    page.press("#send", "Enter")
+    shows(page, "#receipt", "Counted as wrong in version 2")
+    assert server.metric("sartor_feedback_total") == 1
+
+
+def test_a_drawing_outlasts_the_photo_tab(page, server):
+    visit(page, server)
+    page.click("#draw-mode")
+    page.click("#canvas")
+    shows(page, "#remark", "answered")
+    drawn = page.evaluate("canvas.toDataURL()")
+    for button in ("#photo-mode", "#clear", "#draw-mode"):
+        page.click(button)
+    assert page.evaluate("canvas.toDataURL()") == drawn
+    shows(page, "#remark", "answered")
+
+
+def test_polling_a_pinned_version_rebuilds_nothing(page, serve, folder, models):
+    publish(folder, models / "template.onnx")
+    visit(page, serve(folder))
+    page.select_option("#model", label="shop, version 2 only (live)")
+    page.focus("#samples [title=Trouser]")
+    for _ in range(2):
+        page.wait_for_event("response", lambda it: it.url.endswith("/v1/models"))
+    assert page.evaluate("document.activeElement.title") == "Trouser"
+
+
+def test_a_tap_chooses_photos_and_arrow_keys_go_through_them(phone, server, fashion):
+    visit(phone, server)
+    with phone.expect_file_chooser() as chooser:
+        phone.tap("#photo .stage")
+    chooser.value.set_files([file(png(fashion.images[at]), f"{at}.png") for at in range(3)])
+    phone.focus("#files button")
+    for key, name in [("ArrowDown", "1.png"), ("End", "2.png"), ("ArrowUp", "1.png")]:
+        phone.keyboard.press(key)
+        shows(phone, "#name", name)

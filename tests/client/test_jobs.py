@@ -1,12 +1,16 @@
 """`classify --out`, which must end with one row for each file whatever happens meanwhile."""
 
+import fcntl
 import re
 import subprocess
 
 import pandas as pd
+import psutil
 import pytest
 
-from sartor_core.files import locked
+from sartor_client.commands.batch import output
+from sartor_client.commands.batch.rows import JsonLines
+from sartor_core.files import lock
 from tests.harness import SARTOR, png, sartor, wait_for
 
 ODD_NAMES = ["=1+1.png", 'a,"b".png', "two\nlines.png", "é.png", " space.png"]
@@ -57,6 +61,15 @@ def test_an_uncertain_row_keeps_its_best_guess(job):
     assert wary.label.isna().equals(~(sure.confidence >= 0.8))
 
 
+def test_the_lock_is_on_the_descriptor_that_is_written(here, monkeypatch):
+    """SMB refuses writes through any other."""
+    locked = []
+    monkeypatch.setattr(fcntl, "flock", lambda descriptor, _how: locked.append(descriptor))
+    with output.opened(here / "rows.jsonl", JsonLines(), False):
+        held = [it for it in psutil.Process().open_files() if it.path == str(here / "rows.jsonl")]
+    assert [it.fd for it in held] == locked
+
+
 def test_resume_refuses_what_would_mix_or_lose_rows(job, models, here):
     job("in", "--out", "rows.csv")
     (here / "other.csv").write_text("my,own\n1,2\n")
@@ -69,7 +82,8 @@ def test_resume_refuses_what_would_mix_or_lose_rows(job, models, here):
         (["--out", "other.csv", "--resume"], "other columns"),
     ]:
         assert reason in job("in", *flags, status=2).stderr
-    with locked(here / "rows.csv"):
+    with (here / "rows.csv").open("rb+") as held:
+        lock(held.fileno())
         assert "another job" in job("in", "--out", "rows.csv", "--resume", status=2).stderr
     assert before == {it: it.read_bytes() for it in before}
 

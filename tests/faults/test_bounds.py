@@ -1,6 +1,6 @@
 """Loads that must neither exhaust a server on default settings nor shut its other callers out.
 
-Every run checks the answers. `make faults` uses the full sizes, and checks memory and delay too.
+Every run checks answers and memory. `make faults` uses the full sizes, and checks delay too.
 """
 
 import gzip
@@ -58,10 +58,11 @@ def bystanders(request, fashion, expected, repeating, long):
         with repeating(call_each):
             yield
         call_each()
+        peak = server.peak_megabytes()
+        assert peak < 600
         if long:
-            peak = server.peak_megabytes()
             print(f"\n{request.node.name}: {peak:.0f} MB, others within {max(delays):.2f} s")
-            assert (peak < 600, max(delays) < 1) == (True, True)
+            assert max(delays) < 1
 
     return watch
 

@@ -1,3 +1,4 @@
+import io
 import itertools
 import queue
 import time
@@ -8,11 +9,14 @@ import grpc
 import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from PIL import Image
 
+from sartor.v1 import classifier_pb2 as pb
 from sartor.v1.classifier_pb2_grpc import ClassifierServiceStub
-from tests.harness import pixels_request, wait_for
+from tests.harness import outside_data, pixels_request, png, wait_for
 
 CODE = grpc.StatusCode
+CLASSIFY = "/sartor.v1.ClassifierService/Classify"
 
 
 def test_the_excess_is_refused_and_small_callers_still_get_in(serve_each, models, fashion):
@@ -24,6 +28,28 @@ def test_the_excess_is_refused_and_small_callers_still_get_in(serve_each, models
     with server.client(timeout=100) as client:  # it backs off until there is room
         assert len(client.classify_batch(fashion.images[:5000])) == 5000
     assert {call.code() for call in calls} == {CODE.OK, CODE.RESOURCE_EXHAUSTED}
+
+
+def test_a_swamped_model_leaves_room_for_its_neighbour(serve, models, fashion):
+    server = serve(models, "--max-calls", 16)
+    request = pixels_request(fashion.images[:4000], model="cnn")
+    calls = [server.stub.Classify.future(request) for _ in range(16)]
+    wait_for(lambda: any(call.done() for call in calls))
+    assert next(call for call in calls if call.done()).code() == CODE.RESOURCE_EXHAUSTED
+    assert server.stub.Classify(pixels_request(fashion.images[:1], model="softmax")).labels
+    for call in calls:
+        call.cancel()
+
+
+def test_files_that_cannot_make_their_deadline_are_refused_unread(serve, folder, fashion):
+    server, photo = serve(folder), png(fashion.images[0].repeat(50, 0).repeat(50, 1))
+    request = pb.ClassifyRequest(files=[photo] * 1000)
+    patient = [server.stub.Classify.future(request) for _ in range(2)]
+    wait_for(lambda: server.metric("sartor_queue_calls") == 2)
+    with pytest.raises(grpc.RpcError, match="too busy"):
+        server.stub.Classify(request, timeout=1)
+    for call in patient:
+        call.cancel()
 
 
 def test_work_is_dropped_when_its_caller_goes(serve_each, models, fashion):
@@ -60,7 +86,7 @@ def test_ten_times_capacity(serve, models, fashion, repeating, long, batch, time
     server, request = serve(models / "cnn.onnx"), pixels_request(fashion.images[:batch])
     payload, send = (
         request.SerializeToString(),
-        server.channel.unary_unary("/sartor.v1.ClassifierService/Classify"),
+        server.channel.unary_unary(CLASSIFY),
     )
     answered = []
     with repeating(*[lambda: answered.append(send(payload))] * 3):
@@ -91,6 +117,26 @@ def test_ten_times_capacity(serve, models, fashion, repeating, long, batch, time
     assert (max(memory) < 400, max(delays) < 0.1, useful > 0.8 * peak) == (True, True, True)
 
 
+def test_phone_photos_with_deadlines_at_three_times_capacity(serve, folder, repeating, long):
+    if not long:
+        pytest.skip("it measures time; run by `make faults`")
+    photo = io.BytesIO()
+    Image.open(next(outside_data("clothing-photos").glob("*/*.jpg"))).resize((3000, 4000)).save(
+        photo, "JPEG", quality=90
+    )
+    server, request = serve(folder), pb.ClassifyRequest(files=[photo.getvalue()])
+    payload, send = request.SerializeToString(), server.channel.unary_unary(CLASSIFY)
+    with repeating(*[lambda: send(payload)] * 4):
+        time.sleep(5)
+    peak, codes, start = server.metric("sartor_images_total") / 5, [], time.monotonic()
+    for number in range(int(20 * 3 * peak)):
+        time.sleep(max(0, start + number / (3 * peak) - time.monotonic()))
+        send.future(payload, 0.5).add_done_callback(lambda call: codes.append(call.code()))
+    useful = codes.count(CODE.OK) / (time.monotonic() - start)
+    print(f"\nPhone photos: peak {peak:.0f} a second, useful {useful:.0f}, {dict(Counter(codes))}")
+    assert useful > 0.8 * peak
+
+
 def test_short_deadlines_are_refused_early_and_cost_nobody_the_connection(serve, models, fashion):
     server = serve(models / "cnn.onnx")
     request = pixels_request(fashion.images[:500])
@@ -113,7 +159,7 @@ def test_expired_calls_are_counted_as_such(serve_each, models, fashion):
     with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
         server.stub.Classify(request, timeout=0.6)
     silence = queue.Queue()
-    unsent = server.channel.stream_unary("/sartor.v1.ClassifierService/Classify")
+    unsent = server.channel.stream_unary(CLASSIFY)
     with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
         unsent(iter(silence.get, None), timeout=0.3)
     silence.put(None)

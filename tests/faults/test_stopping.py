@@ -1,17 +1,19 @@
 import queue
 import shutil
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
 import psutil
 import pytest
+import tritonclient.grpc as triton
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from sartor_client import Client, SartorError
 from tests.harness import pixels_request, png, sartor_json, wait_for
-from tests.sockets import Http2, framed, stalled_upload
+from tests.sockets import Http2, framed, http_link, post, stalled_upload
 
 
 @pytest.fixture
@@ -132,6 +134,36 @@ def test_old_connections_are_retired_and_no_call_or_stream_is_lost(serve_each, f
     assert next(answers).labels == ["Ankle boot"]
     requests.put(None)
     assert not server.complaints()
+
+
+def test_renewal_fails_no_call_that_is_too_large_to_be_resent(serve, folder, fashion, long):
+    server = serve(folder) if long else serve(folder, "--connection-age", 0.1)
+    until = time.monotonic() + (180 if long else 6)
+
+    def call_with_tritonclient(images):
+        client, calls = triton.InferenceServerClient(server.target), 0
+        tensor = triton.InferInput("images", [images, 28, 28], "UINT8")
+        tensor.set_data_from_numpy(fashion.images[:images])
+        while time.monotonic() < until:
+            calls += len(client.infer("shop", [tensor]).as_numpy("probabilities")) == images
+        return calls
+
+    with ThreadPoolExecutor(6) as pool:
+        calls = list(pool.map(call_with_tritonclient, [400, 400, 1000, 2000, 5000, 5000]))
+    print(f"{sum(calls):,} calls of 0.3 to 4 MB, and none failed")
+    assert all(calls)
+
+
+def test_an_upload_that_is_slow_but_moving_gets_its_grace(serve, folder, fashion):
+    server, request = serve(folder, "--grace", 50), post(png(fashion.images[0]) + bytes(200_000))
+    with http_link(server) as link:
+        for at in range(0, len(request), 20_000):
+            link.sendall(request[at : at + 20_000])
+            time.sleep(0.5)
+            if not at:
+                server.process.terminate()
+        assert link.recv(12) == b"HTTP/1.1 200"
+    assert server.process.wait(40) == 0
 
 
 @pytest.mark.parametrize("flags", [[], ["--http10"]])

@@ -136,3 +136,13 @@ def test_decoding_stays_within_its_memory_until_each_thread_is_done():
         assert await second
 
     asyncio.run(main())
+
+
+def test_models_take_turns():
+    async def test(ask):
+        busy, other = Echo(0.03), Echo(0.03)
+        other.runs = busy.runs
+        await asyncio.gather(*[ask(busy, 1) for _ in range(50)], ask(other, 2))
+        assert busy.runs.index([2]) == 1
+
+    batching(test)

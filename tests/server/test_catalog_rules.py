@@ -2,6 +2,8 @@
 
 import math
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from types import SimpleNamespace
 
@@ -185,3 +187,62 @@ def test_a_model_refused_for_want_of_gate_data_is_tried_again(serve, folder, mod
     wait_for(lambda: ("shop", 2) in server.versions(), 20)
     assert server.refusals() == []
     assert sum("Refused" in line for line in server.log) == 1
+
+
+@pytest.fixture
+def slow_gate(monkeypatch):
+    """Closed, it holds up every test on gate data."""
+    (is_open := threading.Event()).set()
+    monkeypatch.setattr("sartor_server.models.policy._check_gate", lambda *_: is_open.wait(60))
+    yield is_open
+    is_open.set()
+
+
+def test_a_rollback_waits_for_no_gate_that_was_passed_and_for_no_pin(folder, models, slow_gate):
+    put(models / "template.onnx", folder, 2)
+    catalog = started(folder, gate=True)
+    put(models / "cnn.onnx", folder, 3)
+    catalog.refresh()
+    slow_gate.clear()
+    with ThreadPoolExecutor() as pool:
+        pinned = pool.submit(catalog.load_pinned, "shop", 1, "")
+        sartor("rollback", folder)
+        wait_for(lambda: catalog.refresh(0.1) or catalog.listing.find().version == 2, 30)
+        assert not pinned.done()
+        slow_gate.set()
+        assert pinned.result().version == 1
+
+
+def test_a_rollback_that_has_to_wait_says_so(folder, models, slow_gate):
+    put(models / "template.onnx", folder, 2)
+    catalog = started(folder, gate=True)
+    slow_gate.clear()
+    assert "is live" not in sartor("rollback", folder).output
+    catalog.refresh(0.1)
+    assert catalog.listing.warnings == [
+        "shop version 2 was rolled back but still serves, "
+        "since version 1 is being loaded and tested"
+    ]
+    slow_gate.set()
+    wait_for(lambda: catalog.refresh(0.1) or catalog.listing.find().version == 1)
+    assert not catalog.listing.warnings
+
+
+def test_a_rollback_to_a_version_that_misses_the_gate(folder, models, serve):
+    put(models / "softmax.onnx", folder, 2)
+    put(models / "template.onnx", folder, 1)
+    sartor("rollback", folder)
+    server = serve(folder, "--gate-data", "fashion-mnist", "--min-accuracy", 0.8)
+    assert server.roles() == {2: "live"}
+    told = sartor("models", "--target", server.target).stderr
+    assert "still serves, since version 1 was refused: its accuracy on the gate data" in told
+
+
+def test_what_a_killed_publish_left_is_cleared_away(folder, models):
+    (folder / "shop/2").mkdir()
+    (folder / "shop/2/.0123456789ab.onnx").write_bytes(b"half")
+    sartor("publish", models / "softmax.onnx", folder, "--name", "shop")
+    assert sorted(str(it.relative_to(folder)) for it in folder.rglob("*.onnx")) == [
+        "shop/1/model.onnx",
+        "shop/2/model.onnx",
+    ]

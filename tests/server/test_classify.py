@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
@@ -116,6 +118,15 @@ def test_health_and_reflection(each_server):
     watch.cancel()
     for service in services:
         assert service.startswith(database.FindFileContainingSymbol(service).package + ".")
+
+
+def test_reflection_describes_the_health_list(each_server):
+    pool = DescriptorPool(ProtoReflectionDescriptorDatabase(each_server.channel))
+    method = pool.FindServiceByName("grpc.health.v1.Health").methods_by_name["List"]
+    reply = each_server.channel.unary_unary("/grpc.health.v1.Health/List")(b"")
+    statuses = GetMessageClass(method.output_type).FromString(reply).statuses
+    assert {"", "liveness", "sartor.v1.ClassifierService"} <= set(statuses)
+    assert {it.status for it in statuses.values()} == {health_pb2.HealthCheckResponse.SERVING}
 
 
 def test_a_taken_port_is_an_error(server, models):

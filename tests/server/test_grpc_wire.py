@@ -7,9 +7,11 @@ from urllib.parse import unquote
 
 import grpc
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from sartor.v1 import classifier_pb2 as pb
 from sartor_core.protocol.statuses import number_of
+from sartor_core.protocol.wire import fields
 from tests.harness import pixels_request
 from tests.sockets import Http2, framed
 
@@ -101,24 +103,28 @@ def test_long_timeouts_are_read(link, fashion, timeout):
     assert label_ids(link.outcome(link.call("Classify", request, grpc_timeout=timeout))) == [9]
 
 
-def test_a_call_without_a_message_is_invalid(link):
-    assert link.outcome(link.call("Classify")).status == number_of(CODE.INVALID_ARGUMENT)
+def test_a_unary_call_takes_one_message_of_valid_protobuf(link, fashion):
+    one = framed(pixels_request(fashion.images[:1]))
+    large = framed(pixels_request(fashion.images[:50]))
+    for frames in ([], [one + one], [one, one], [large, one]):
+        assert link.outcome(link.call("Classify", *frames)).status == number_of(CODE.UNIMPLEMENTED)
+    assert link.outcome(link.call("Classify", framed(b"\xff"))).status == number_of(CODE.INTERNAL)
     assert link.outcome(link.call("ClassifyStream")).status == 0
 
 
 @pytest.mark.parametrize(
     ("frame", "headers", "code"),
     [
-        (b"\0\0", {}, CODE.INVALID_ARGUMENT),
-        (framed(b"abc", size=9), {}, CODE.INVALID_ARGUMENT),
-        (framed(b"abc", size=90_000), {}, CODE.INVALID_ARGUMENT),
+        (b"\0\0", {}, CODE.INTERNAL),
+        (framed(b"abc", size=9), {}, CODE.INTERNAL),
+        (framed(b"abc", size=90_000), {}, CODE.INTERNAL),
         (framed(b"abc", size=2**32 - 1), {}, CODE.RESOURCE_EXHAUSTED),
-        (framed(b"abc", compressed=1), {}, CODE.INVALID_ARGUMENT),
-        (framed(b"abc", compressed=1), {"grpc_encoding": "gzip"}, CODE.INVALID_ARGUMENT),
+        (framed(b"abc", compressed=1), {}, CODE.INTERNAL),
+        (framed(b"abc", compressed=1), {"grpc_encoding": "gzip"}, CODE.INTERNAL),
         (
             framed(gzip.compress(bytes(99))[:-9], 1),
             {"grpc_encoding": "gzip"},
-            CODE.INVALID_ARGUMENT,
+            CODE.INTERNAL,
         ),
         (framed(b"abc", compressed=1), {"grpc_encoding": "snappy"}, CODE.UNIMPLEMENTED),
     ],
@@ -141,3 +147,20 @@ def test_a_message_of_countless_tiny_fields_is_refused_unparsed(each_server):
     send = each_server.channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
     with pytest.raises(grpc.RpcError, match="too many fields"):
         send(b"\x2a\x00" * 5_000_000)
+
+
+def test_health_lists_its_services(serve_each, tmp_path):
+    reply = serve_each(tmp_path).channel.unary_unary("/grpc.health.v1.Health/List")(b"")
+    entries = ([bytes(part) for *_, part in fields(entry)] for *_, entry in fields(reply))
+    statuses = {name: HealthCheckResponse.FromString(status).status for name, status in entries}
+    assert (
+        statuses[b""] == statuses[b"sartor.v1.ClassifierService"] == HealthCheckResponse.NOT_SERVING
+    )
+    assert statuses[b"liveness"] == HealthCheckResponse.SERVING
+
+
+def test_a_callers_own_faults_are_not_counted_as_the_servers(serve, folder):
+    with Http2(server := serve(folder)) as link:
+        for frame in (framed(b"abc", size=2**32 - 1), framed(b"\xff")):
+            assert link.outcome(link.call("Classify", frame)).status
+    assert server.metric("sartor_requests_total", status="INVALID_ARGUMENT") == 2

@@ -99,11 +99,11 @@ def test_a_canary_gets_its_share_on_each_interface(serve_each, folder, publish, 
 
 
 @pytest.mark.parametrize("way", ["threads", "asyncio", "asyncio files", "stream"])
-def test_merged_calls_each_have_their_own_chance_and_answer(
+def test_merged_calls_meet_the_canary_and_each_get_their_own_answer(
     way, serve, folder, publish, fashion, labels
 ):
     publish("--traffic", 5)
-    server, images = serve(folder, "--workers", 2), fashion.images[:3000]
+    server, images = serve(folder, "--workers", 2), fashion.images[:6000]
 
     async def all_at_once(images):
         async with AsyncClient(server.target) as client:
@@ -117,7 +117,8 @@ def test_merged_calls_each_have_their_own_chance_and_answer(
             "stream": lambda: [it[0] for it in client.stream(iter(images))],
         }[way]()
     versions = [it.model.version for it in answers]
-    assert 0.04 <= versions.count(2) / len(images) <= 0.06
+    # A whole message of up to 64 calls goes one way, so each worker can be a message or two off.
+    assert 0 < versions.count(2) <= 0.05 * len(images) + 2 * 2 * 64
     assert [it.label_id for it in answers] == [labels[it][at] for at, it in enumerate(versions)]
     wait_for(lambda: server.metric("sartor_images_total", version="2") == versions.count(2))
 

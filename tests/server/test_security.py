@@ -1,4 +1,6 @@
+import socket
 import ssl
+import subprocess
 import urllib.request
 
 import grpc
@@ -9,7 +11,7 @@ import trustme
 from sartor.inference import inference_pb2
 from sartor.v1 import classifier_pb2
 from sartor_client import Client, Tls, Unauthenticated, Unavailable
-from tests.harness import png, sartor
+from tests.harness import SARTOR, png, program, sartor, wait_for
 
 TOKEN = "correct-horse"
 METHODS = [
@@ -81,6 +83,46 @@ def test_mutual_tls_on_both_ports_with_a_plain_probe(serve_each, folder, fashion
     context.load_cert_chain(*own)
     photo = png(np.kron(fashion.images[2], np.ones((40, 40), np.uint8)))
     assert b'"label":"Trouser"' in urllib.request.urlopen(url, photo, context=context).read()
+
+
+def test_both_ports_take_up_a_new_certificate_when_it_is_whole(serve_each, folder, pems):
+    chain, key = pems / "localhost.pem", pems / "localhost.key"
+    server = serve_each(folder, "--tls-cert", chain, "--tls-key", key, "--connection-age", 0.1)
+
+    def shown():
+        addresses = (("localhost", server.ports[name]) for name in ("port", "http_port"))
+        return {certificate_at(address) for address in addresses}
+
+    old, issued = shown(), trustme.CA().issue_cert("localhost")
+    issued.cert_chain_pems[0].write_to_path(chain)
+    wait_for(server.complaints)
+    with Client(f"localhost:{server.ports['port']}", tls=Tls(pems / "ca.pem")) as client:
+        assert all(client.is_healthy() for _ in range(500))
+    assert shown() == old
+    issued.private_key_pem.write_to_path(key)
+    wait_for(lambda: shown() == {ssl.PEM_cert_to_DER_cert(chain.read_text())})
+    assert sum("earlier certificate" in line for line in server.log) == 1
+
+
+def certificate_at(address):
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    with context.wrap_socket(socket.create_connection(address)) as link:
+        return link.getpeercert(binary_form=True)
+
+
+def test_a_version_1_certificate_is_refused_with_the_cure(folder, here):
+    openssl = program("openssl")
+    make = f"{openssl} req -newkey rsa:2048 -nodes -subj /CN=a -keyout a.key -out a.csr && "
+    subprocess.run(
+        f"{make}{openssl} x509 -req -in a.csr -key a.key -out a.pem", shell=True, check=True
+    )
+    if b"Version: 1" not in subprocess.check_output([openssl, "x509", "-in", "a.pem", "-text"]):
+        pytest.skip("this openssl writes only version 3")
+    flags = ["--port", 0, "--http-port", 0, "--tls-cert", "a.pem", "--tls-key", "a.key"]
+    refusal = subprocess.run([*SARTOR, "serve", folder, *map(str, flags)], capture_output=True)
+    assert (refusal.returncode, b"subjectAltName" in refusal.stderr) == (2, True)
 
 
 def test_half_a_configuration_is_an_error(folder, pems):

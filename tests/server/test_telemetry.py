@@ -3,6 +3,7 @@
 import http.client
 import json
 import queue
+import shutil
 import signal
 import threading
 import urllib.request
@@ -244,6 +245,54 @@ def test_each_call_has_a_span_under_its_callers(serve, folder, fashion, collecto
             name != "Classify",
         )
         assert queued + decode + run <= (span.end_time_unix_nano - span.start_time_unix_nano) / 1e9
+
+
+def test_spans_have_standard_attributes_whatever_the_variables(serve, folder, fashion, collector):
+    env, exports = collector
+    server = serve(folder, env=env | {"OTEL_PROPAGATORS": "tracecontext,baggage,b3"})
+    assert server.http("/v1/classify", b"junk")[0] == 400
+    server.stub.Classify(pixels_request(fashion.images[:1]))
+    assert server.stop() == 0
+    scopes = [
+        scope for export in exports for it in export.resource_spans for scope in it.scope_spans
+    ]
+    values = {
+        it.key: it.value for scope in scopes for span in scope.spans for it in span.attributes
+    }
+    assert values["rpc.method"].string_value == "Classify"
+    assert values["rpc.grpc.status_code"].int_value == 0
+    assert values["http.route"].string_value == "/v1/classify"
+    assert values["http.response.status_code"].int_value == 400
+    assert "Ignoring b3" in str(server.log)
+
+
+def test_workers_count_without_their_temporary_folder(serve, folder, fashion, tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    server = serve(folder, "--workers", 2, env={"TMPDIR": str(temporary)})
+    shutil.rmtree(temporary)
+    temporary.write_text("nothing can be written under this")
+    for _ in range(20):
+        assert server.http("/v1/classify", png(fashion.images[0]))[0] == 200
+    wait_for(lambda: server.metric("sartor_images_total") == 20)
+
+
+def test_a_deleted_version_leaves_no_series(serve, folder, fashion):
+    server = serve(folder)
+    server.stub.Classify(pixels_request(fashion.images[:100]))
+    assert server.metric("sartor_predictions_total", version="1") == 100
+    shutil.copytree(folder / "shop/1", folder / "shop/2")
+    shutil.rmtree(folder / "shop/1")
+    wait_for(lambda: b'version="1"' not in server.http("/metrics")[1], seconds=10)
+
+
+def test_a_batch_of_large_files_is_captured_whole_and_in_private(serve, folder, fashion, here):
+    server = serve(folder, "--capture", "kept", "--capture-below", 1)
+    files = [png(fashion.images[4]) + bytes([at]) * 1_000_000 for at in range(60)]
+    server.stub.Classify(pb.ClassifyRequest(files=files))
+    wait_for(lambda: server.metric("sartor_captured_total") == 60)
+    kept = list(here.glob("kept/*/*.png"))
+    assert len(kept) == 60
+    assert not any(path.stat().st_mode & 0o077 for path in [*kept, here / "kept"])
 
 
 def test_nothing_is_traced_unless_that_is_configured(serve, folder, collector):

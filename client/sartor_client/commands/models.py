@@ -46,6 +46,7 @@ def models(connect: options.Connect, as_json: bool) -> None:
         ],
         "refused": [refusal._asdict() for refusal in listing.refused],
         "unreadable": [entry._asdict() for entry in listing.unreadable],
+        "warnings": counted.warnings,
     }
     print_result(result, "\n".join(_lines(listing, versions)), as_json)
 

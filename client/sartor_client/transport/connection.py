@@ -25,6 +25,7 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", 2 * MAX_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),  # `http_proxy` would otherwise apply even to localhost
     ("grpc.use_local_subchannel_pool", 1),  # a connection each, to reach several workers
+    ("grpc.primary_user_agent", "sartor"),  # tells a server that any call can be sent again
     ("grpc.enable_retries", 0),  # ours also cover streams, and need no copy of each message
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),

@@ -13,6 +13,12 @@ class Status(NamedTuple):
     grpc: StatusCode
     http: HTTPStatus
 
+    @property
+    def counted_as(self) -> str:
+        """In metrics and logs, where bad input must not look like the server's own trouble."""
+        is_bad_input = self.http in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        return "INVALID_ARGUMENT" if is_bad_input else self.grpc.name
+
 
 # Where errors share a gRPC code, the client raises the first.
 STATUSES: dict[type[errors.SartorError], Status] = {
@@ -29,9 +35,10 @@ STATUSES: dict[type[errors.SartorError], Status] = {
     ),
     errors.Unimplemented: Status(StatusCode.UNIMPLEMENTED, HTTPStatus.METHOD_NOT_ALLOWED),
     errors.Unavailable: Status(StatusCode.UNAVAILABLE, HTTPStatus.SERVICE_UNAVAILABLE),
-    errors.Cancelled: Status(StatusCode.CANCELLED, HTTPStatus.BAD_REQUEST),
+    errors.Cancelled: Status(StatusCode.CANCELLED, HTTPStatus.REQUEST_TIMEOUT),
     errors.DeadlineExceeded: Status(StatusCode.DEADLINE_EXCEEDED, HTTPStatus.REQUEST_TIMEOUT),
     errors.ServerFault: Status(StatusCode.INTERNAL, HTTPStatus.INTERNAL_SERVER_ERROR),
+    errors.Malformed: Status(StatusCode.INTERNAL, HTTPStatus.BAD_REQUEST),
 }
 
 

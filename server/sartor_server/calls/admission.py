@@ -6,6 +6,8 @@ When there is no room, what happens depends on who has it:
 - Queued work: the server is overloaded, so the newcomer is refused at once.
 - Messages on their way in or out, and brief work: these will soon be gone, so it waits in line.
 - Callers who send or read too slowly: they lose their room to the newcomer.
+
+Where there are several models, each leaves a quarter of what it could take to the others.
 """
 
 import asyncio
@@ -21,6 +23,7 @@ SMALL = 16 * 1024  # bytes; such messages are not counted, so that large ones ca
 SLOW_AFTER = 0.5  # seconds of silence after which a caller counts as slow
 _LEAST_RATE = MIB  # bytes a second, below which it does too
 _BRIEF = 0.05  # seconds; work that is done in this time is worth waiting for
+_SHARE = 3  # times as much as is left free
 _LONGEST_LINE = 12  # calls; the transport holds the start of each one's message
 
 
@@ -29,6 +32,8 @@ class Ticket:
 
     admission: "Admission"
     task: asyncio.Task[Any] | None
+    owner = ""  # the model that it is for, where that matters
+    has_moved = False  # whether any of its bytes have, since `is_busy` last looked
     is_stream: ClassVar = False  # a stream waits for room, since refusing a message would end it
 
     def __init__(self, now: float, connection: object = None) -> None:
@@ -77,6 +82,7 @@ class Ticket:
             self.admission.set_held(self, 0)
 
     def note_progress(self, size: int) -> None:
+        self.has_moved = True
         self.slow_at = min(self.admission.clock() + SLOW_AFTER, self.slow_at + size / _LEAST_RATE)
 
     def interrupt(self, error: SartorError) -> None:
@@ -118,6 +124,21 @@ class Admission:
     def no_place(self) -> Overloaded:
         return Overloaded(f"the server has {self.calls} calls in progress; retry with backoff")
 
+    def claim(self, ticket: Ticket, owner: str) -> None:
+        """Count the call as this model's, or refuse it if that has had its share."""
+        ticket.owner, free_bytes = owner, self._max_bytes - self.bytes
+        if 2 * self.free_places > self._max_calls and 2 * free_bytes > self._max_bytes:
+            return
+        others = [
+            other
+            for other in self._tickets
+            if other.owner == owner and other.is_accepted and other is not ticket
+        ]
+        held = sum(other.held for other in others)
+        is_large = ticket.held and held > MIB and held + ticket.held > _SHARE * free_bytes
+        if len(others) > _SHARE * self.free_places or is_large:
+            raise Overloaded(f"{owner} has its share of the server in use; retry with backoff")
+
     def set_held(self, ticket: Ticket, size: int) -> None:
         freed, ticket.held = ticket.held - size, size
         self.bytes -= freed
@@ -157,8 +178,11 @@ class Admission:
                 self._line.pop(ticket)[1].set_exception(_full())
 
     def is_busy(self) -> bool:
-        """Whether any call is being worked on, or has a caller who is keeping up."""
-        return len(self._slow()) < len(self._tickets)
+        """Whether any call is being worked on, or has a caller who is sending or reading."""
+        has_moved = any(ticket.has_moved for ticket in self._tickets)
+        for ticket in self._tickets:
+            ticket.has_moved = False
+        return has_moved or len(self._slow()) < len(self._tickets)
 
     def sweep(self) -> None:
         """Call this often. It ends the calls of slow callers that are in someone's way."""

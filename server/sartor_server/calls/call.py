@@ -42,6 +42,8 @@ class Route:
     needs_token: bool = True
     can_be_refused: bool = True  # otherwise it is answered however busy the server is
     max_bytes: int = MAX_MESSAGE_BYTES
+    path: str = ""  # for traces: a gRPC method's, or an HTTP endpoint's pattern
+    http_method: str = ""
 
 
 class Call(Ticket):
@@ -50,7 +52,9 @@ class Call(Ticket):
     hidden_failure: Failure | None = None  # the caller got it inside an answer whose status is OK
     images = 0
     queue_seconds = decode_seconds = run_seconds = 0.0
-    status, reason, seconds = "", "", 0.0  # once it has ended
+    # Once it has ended:
+    status, seconds = "", 0.0
+    failure: Failure | None = None
 
     def __init__(
         self,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from sartor_core.errors import BadInput, SartorError, ServerFault, without_traceback
+from sartor_core.errors import Malformed, SartorError, ServerFault, without_traceback
 from sartor_core.protocol.statuses import STATUSES, Status
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ class Failure(NamedTuple):
 def explain(error: Exception, request_id: bytes) -> Failure:
     """Expected errors reach the caller. Any other reaches only the log."""
     if isinstance(error, DecodeError):
-        error = BadInput("the message is not valid protobuf for this method")
+        error = Malformed("the message is not valid protobuf for this method")
     elif not isinstance(error, SartorError) or type(error) not in STATUSES:
         name = request_id.decode()
         log.error("Request %s hit an internal error", name, exc_info=error)

@@ -44,14 +44,14 @@ class StreamMessage(Call):
     """Its stream has been let in already, but it is answered and counted by itself."""
 
     def __init__(self, stream: Stream) -> None:
-        super().__init__(_route_within(stream.route.name), stream.metadata)
+        super().__init__(_route_within(stream.route.name, stream.route.path), stream.metadata)
         self.id, self.slow_at, self.working_since = stream.id, math.inf, self.started
         self.held, stream.held, self.choices = stream.held, 0, stream.choices
 
 
 @cache
-def _route_within(name: str) -> Route:
-    return Route(name, needs_token=False, can_be_refused=False)
+def _route_within(name: str, path: str) -> Route:
+    return Route(name, needs_token=False, can_be_refused=False, path=path)
 
 
 class Streams:

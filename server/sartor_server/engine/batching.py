@@ -2,7 +2,8 @@
 
 Cheap work runs on the event loop, because a hop to a thread would cost more than the work. The
 first small request in a turn of the loop runs at once, and the others of that turn share a run.
-Costly work runs on threads in short slices, so the loop and small requests never wait long.
+Costly work runs on threads in short slices, so the loop and small requests never wait long. The
+models take turns at those.
 """
 
 import asyncio
@@ -17,10 +18,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sartor_core.arrays import Pixels
-from sartor_core.errors import Overloaded
 from sartor_core.inference.answers import Answers, joined
 from sartor_core.limits import MIB
 from sartor_core.protocol.wire import Buffer
+from sartor_server.engine.forecast import too_busy
 from sartor_server.models.served_model import ServedModel
 
 _INLINE_SECONDS = 0.003  # in one turn of the loop
@@ -54,7 +55,7 @@ class Batcher:
         self._loop = asyncio.get_running_loop()
         self._gathered: dict[ServedModel, list[tuple[Buffer, int, asyncio.Future[Answers]]]] = {}
         self._inline_seconds = 0.0  # in this turn of the loop
-        self._queue: list[_Job] = []
+        self._queues: dict[ServedModel, list[_Job]] = {}  # the first has the next turn
         self._threads = threads
         self._pool = ThreadPoolExecutor(threads, "model")
         self._workers: list[asyncio.Task[None]] = []
@@ -106,12 +107,11 @@ class Batcher:
         due, time_left = time.monotonic() + seconds, deadline - time.monotonic()
         if deadline < math.inf:
             # Work that misses its deadline is wasted, and makes the work behind it miss too.
-            ahead = (job for job in self._queue if job.due < due)
-            wait = sum(len(job.remaining) * job.model.seconds_per_image for job in ahead)
+            wait = self._wait_for(model, due, seconds)
             if wait and (2 * wait + seconds) * self._slowdown / self._threads > time_left:
-                raise Overloaded("the server is too busy to answer within the deadline")
+                raise too_busy()
         job = _Job(due, model, images, self._loop.create_future())
-        heapq.heappush(self._queue, job)
+        heapq.heappush(self._queues.setdefault(model, []), job)
         self._workers = [worker for worker in self._workers if not worker.done()]
         while len(self._workers) < self._threads:
             self._workers.append(self._loop.create_task(self._work()))
@@ -119,6 +119,14 @@ class Batcher:
             return await job.answer
         finally:
             job.remaining = np.empty(0, np.uint8)  # frees the pixels of a caller who has gone
+
+    def _wait_for(self, model: ServedModel, due: float, seconds: float) -> float:
+        def owed(jobs: Iterable[_Job]) -> float:
+            return sum(len(job.remaining) * job.model.seconds_per_image for job in jobs)
+
+        own = owed(job for job in self._queues.get(model, []) if job.due < due)
+        others = (jobs for other, jobs in self._queues.items() if other is not model)
+        return own + sum(min(owed(jobs), own + seconds) for jobs in others)
 
     async def _work(self) -> None:
         while parts := self._next_slice():
@@ -141,23 +149,33 @@ class Batcher:
                     job.answer.set_result(joined(list(filter(None, job.slices))))
 
     def _next_slice(self) -> list[_Part]:
-        """Images from the most urgent jobs, as long as they are for one model."""
         parts: list[_Part] = []
-        seconds, size = _SLICE_SECONDS, 0
-        while self._queue and seconds > 0:
-            job = self._queue[0]
-            if not job.answer.done():
-                size += job.remaining.size
-                if parts and (job.model is not parts[0].job.model or size > _MOST_JOINED):
-                    break
-                count = int(seconds / job.model.seconds_per_image) + 1
-                parts.append(_Part(job, job.remaining[:count], len(job.slices)))
-                job.slices.append(None)
-                job.remaining = job.remaining[count:]
-                seconds -= len(parts[-1].images) * job.model.seconds_per_image
-            if job.answer.done() or not len(job.remaining):
-                heapq.heappop(self._queue)
+        while self._queues and not parts:
+            queue = self._queues.pop(model := next(iter(self._queues)))
+            parts = _slice_of(queue)
+            if queue:
+                self._queues[model] = queue
         return parts
+
+
+def _slice_of(queue: list[_Job]) -> list[_Part]:
+    """Takes images from the most urgent jobs."""
+    parts: list[_Part] = []
+    seconds, size = _SLICE_SECONDS, 0
+    while queue and seconds > 0:
+        job = queue[0]
+        if not job.answer.done():
+            size += job.remaining.size
+            if parts and size > _MOST_JOINED:
+                break
+            count = int(seconds / job.model.seconds_per_image) + 1
+            parts.append(_Part(job, job.remaining[:count], len(job.slices)))
+            job.slices.append(None)
+            job.remaining = job.remaining[count:]
+            seconds -= len(parts[-1].images) * job.model.seconds_per_image
+        if job.answer.done() or not len(job.remaining):
+            heapq.heappop(queue)
+    return parts
 
 
 def _fail(answers: Iterable[asyncio.Future[Answers]], error: Exception) -> None:

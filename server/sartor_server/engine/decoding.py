@@ -15,7 +15,7 @@ from functools import partial
 from typing import TypeVar
 
 from sartor_core.arrays import Pixels
-from sartor_core.errors import BadInput, MessageTooLarge, TooLarge, TooMuchMemory
+from sartor_core.errors import BadInput, Malformed, MessageTooLarge, TooLarge, TooMuchMemory
 from sartor_core.inference.runner import Converted, Runner
 from sartor_core.limits import MAX_MESSAGE_BYTES, MIB
 from sartor_core.protocol.wire import Buffer
@@ -133,10 +133,12 @@ def _inflated(compressed: Buffer, limit: int) -> bytes:
     try:
         content = inflater.decompress(compressed, limit + 1)
     except zlib.error as error:
-        raise BadInput("the request is marked as compressed, but is not gzip or deflate") from error
+        raise Malformed(
+            "the request is marked as compressed, but is not gzip or deflate"
+        ) from error
     check_size(len(content), limit)
     if not inflater.eof or inflater.unused_data:
-        raise BadInput("the compressed request is cut short, or has more after its end")
+        raise Malformed("the compressed request is cut short, or has more after its end")
     return content
 
 

@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import math
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 from typing import TypeVar
@@ -21,6 +22,7 @@ from sartor_server.calls.streams import Streams
 from sartor_server.engine.batching import Batcher
 from sartor_server.engine.choosing import Chooser
 from sartor_server.engine.decoding import Decoder
+from sartor_server.engine.forecast import Forecast
 from sartor_server.models.catalog import Catalog
 from sartor_server.models.routing import Listing
 from sartor_server.models.served_model import ServedModel
@@ -35,6 +37,7 @@ Result = TypeVar("Result")
 
 _ANSWER_BYTES = 8  # for each probability: once as the model's output, and once in the answer
 _GROUP_BYTES = MIB  # of decoded pixels
+_OVERLOADED = 5  # seconds of the last ten in which work was refused
 _LANES = 2  # so that one group is decoded while another is run
 
 
@@ -52,7 +55,8 @@ class Engine:
             settings.max_queued_mb * MIB,
             max_idle=settings.max_calls + settings.max_streams,
         )
-        self._chooser = Chooser(catalog)
+        self._chooser, self._forecast = Chooser(catalog), Forecast()
+        self._refused_in = deque[int](maxlen=_OVERLOADED)  # which seconds
         self._monitor = Monitor()
         self._reporter = Reporter(settings)
         self._shadows = Shadows()
@@ -91,11 +95,13 @@ class Engine:
             self._admission.leave(call)
             seconds = time.monotonic() - call.started
             if failure:
-                status = failure.status.grpc.name
+                status, second = failure.status.counted_as, int(call.started)
+                if status == "RESOURCE_EXHAUSTED" and second not in self._refused_in:
+                    self._refused_in.append(second)
             # A caller whose deadline passes just cancels the call, so only the clock can tell.
             if status == "CANCELLED" and call.has_expired():
                 status = "DEADLINE_EXCEEDED"
-            self._reporter.report(call, status, failure.message if failure else "", seconds)
+            self._reporter.report(call, status, failure, seconds)
 
     async def choose(
         self, call: Call, name: str, version: int = 0, digest: str = "", continues: bool = False
@@ -105,6 +111,8 @@ class Engine:
             call.model = await self._chooser.pinned((name, version, digest), call.choices)
         else:
             call.model = self._chooser.unpinned(name, call.choices, continues)
+        if len(self._catalog.listing.releases) > 1 and call.is_accepted:
+            self._admission.claim(call, call.model.name)
         return call.model
 
     async def find(self, name: str, version: int) -> ServedModel:
@@ -129,14 +137,14 @@ class Engine:
         return self._batcher.run(model, pixels, count, call.deadline)
 
     async def _classify_watched(self, call: Call, pixels: Buffer, count: int) -> Answers:
-        answers = await self._run_timed(call, pixels, count)
+        answers = await self._run_timed(call, pixels, count, call.deadline)
         if shadow := self._shadow_of(call.model):
             self._shadows.offer_pixels(shadow, pixels, answers)
         return answers
 
-    async def _run_timed(self, call: Call, pixels: Buffer, count: int) -> Answers:
+    async def _run_timed(self, call: Call, pixels: Buffer, count: int, deadline: float) -> Answers:
         started = time.perf_counter()
-        answers = await self._batcher.run(call.model, pixels, count, call.deadline)
+        answers = await self._batcher.run(call.model, pixels, count, deadline)
         call.run_seconds += answers.seconds
         call.queue_seconds += max(0, time.perf_counter() - started - answers.seconds)
         return answers
@@ -162,7 +170,8 @@ class Engine:
             for at in starts:
                 parts[at] = await self._classify_group(call, files[at : at + group], with_pictures)
 
-        await (lane() if count <= group else _together([lane() for _ in range(_LANES)]))
+        with self._forecast.admitted(call, files):
+            await (lane() if count <= group else _together([lane() for _ in range(_LANES)]))
         self._watch_files(call, files, answers := joined([parts[at] for at in sorted(parts)]))
         return answers
 
@@ -174,7 +183,9 @@ class Engine:
         call.decode_seconds += seconds
         call.queue_seconds += max(0, time.perf_counter() - started - seconds)
         if count := len(converted.pixels):
-            answers = await self._run_timed(call, converted.pixels.reshape(-1).data, count)
+            answers = await self._run_timed(
+                call, converted.pixels.reshape(-1).data, count, math.inf
+            )
         else:
             answers = runner.run(converted.pixels)
         return converted.answered(answers, with_pictures)
@@ -215,6 +226,10 @@ class Engine:
         return bool(self._catalog.listing.releases) and not self.is_stopping
 
     @property
+    def is_overloaded(self) -> bool:
+        seconds = self._refused_in
+        return len(seconds) == _OVERLOADED and time.monotonic() < min(seconds) + 2 * _OVERLOADED
+
     def is_busy(self) -> bool:
         return self._admission.is_busy()
 

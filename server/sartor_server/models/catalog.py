@@ -7,17 +7,18 @@ request pins it, and dropped when it has not been asked for in a while.
 import logging
 import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import wait
 from operator import attrgetter
 
 from sartor_core.errors import BadModel, ModelChanged, ModelNotFound
 from sartor_core.model.card import Card
 from sartor_core.text import quoted
 from sartor_server import metrics
-from sartor_server.models import discovery, inventory
+from sartor_server.models import discovery, inventory, roles
 from sartor_server.models.discovery import Slot, Source
 from sartor_server.models.handover import Handover
 from sartor_server.models.loader import Loader
-from sartor_server.models.rollout import ON_TRIAL
 from sartor_server.models.routing import Listing, Release
 from sartor_server.models.served_model import ServedModel
 from sartor_server.settings import Settings
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 
 MOST_PINNED = 4
 PINNED_FOR = 60.0  # seconds after its last request
+
+Get = Callable[[Slot, Card | None], ServedModel | None]
 
 
 class Catalog:
@@ -43,7 +46,7 @@ class Catalog:
     def start(self) -> None:
         """Load what is there. Files that all fail are an error; an empty folder is waited on."""
         if inherited := self._handover.sources():
-            self._apply(inherited)
+            self._apply(inherited, None)
         self.refresh()
         listing = self.listing
         if self._handover.is_replacement:  # its siblings carry on whatever is there, so it does too
@@ -58,7 +61,8 @@ class Catalog:
         elif self._settings.default_model:
             listing.find()
 
-    def refresh(self) -> None:
+    def refresh(self, patience: float | None = None) -> None:
+        """A model that takes over `patience` seconds to load is taken up by a later call."""
         sources, unreadable = discovery.find(self._settings.path)
         is_blind = self._settings.path in unreadable
         if is_blind and not self._is_blind:
@@ -76,33 +80,52 @@ class Catalog:
         sources |= {slot: seen[slot] for slot in missing - self._missing}
         self._missing = missing
         with self._lock:
-            self._apply(sources)
+            self._apply(sources, patience)
 
     def load_pinned(self, name: str, version: int, digest: str) -> ServedModel:
-        with self._lock:
-            listing = self.listing
-            if model := listing.find(name, version, digest):
+        listing = self.listing
+        if model := listing.find(name, version, digest):
+            return model
+        name = name or listing.default_name
+        for slot in inventory.matching(listing, name, version, digest):
+            if digest in ("", (model := self._pin(slot, listing.sources[slot])).digest):
                 return model
-            name = name or listing.default_name
-            for slot in inventory.matching(listing, name, version, digest):
-                model = self._loader.get(
-                    slot, listing.sources[slot], self._contract(name, listing.sources)
-                )
-                if model:
-                    model.used_at = time.monotonic()
-                self._apply(listing.sources, model)
-                if not model:
-                    reason = self.listing.refused[slot]
-                    raise ModelNotFound(f"version {slot.version} cannot be served: {reason}")
-                if digest in ("", model.digest):
-                    return model
-            raise ModelChanged(f"{name} no longer has the digest {quoted(digest)}")
+        raise ModelChanged(f"{name} no longer has the digest {quoted(digest)}")
 
-    def _apply(self, sources: dict[Slot, Source], newly_pinned: ServedModel | None = None) -> None:
-        before = self.listing
-        self._loader.forget_changed(sources)
+    def _pin(self, slot: Slot, source: Source) -> ServedModel:
+        """It waits without the lock, so that a rollback never waits for it."""
+        waited = []  # keeps a model alive, if another thread takes it in first
+        while True:
+            with self._lock:
+                sources = self.listing.sources
+                _held = self._loader.catch_up(sources)
+                contract = self._contract(slot.name, sources)
+                if model := self._loader.get(slot, sources.get(slot, source), contract, 0):
+                    model.used_at = time.monotonic()
+                attempt = self._loader.loading.get(slot)
+                reason = self._loader.refused.get(slot)
+                self._apply(sources, 0, model)
+            if not attempt and model:
+                return model
+            if not attempt:
+                raise ModelNotFound(f"version {slot.version} cannot be served: {reason}")
+            waited.append(wait([attempt.outcome]))
+            if slot not in self.listing.sources:
+                raise ModelNotFound(f"version {slot.version} has been removed")
+
+    def _apply(
+        self,
+        sources: dict[Slot, Source],
+        patience: float | None,
+        newly_pinned: ServedModel | None = None,
+    ) -> None:
+        def get(slot: Slot, must_match: Card | None) -> ServedModel | None:
+            return self._loader.get(slot, sources[slot], must_match, patience)
+
+        before, _held = self.listing, self._loader.catch_up(sources)
         names = sorted({slot.name for slot in sources})
-        releases = {name: release for name in names if (release := self._release(name, sources))}
+        found = ((name, self._release(name, sources, get)) for name in names)
+        releases = {name: release for name, release in found if release}
         loaded = {model.slot: model for release in releases.values() for model in release}
 
         others = [
@@ -112,38 +135,36 @@ class Catalog:
         ]
         for model in sorted(others, key=attrgetter("used_at"))[-MOST_PINNED:]:
             if model.slot in sources and time.monotonic() < model.used_at + PINNED_FOR:
-                contract = self._contract(model.name, sources)
-                loaded[model.slot] = (
-                    self._loader.get(model.slot, sources[model.slot], contract) or model
-                )
+                loaded[model.slot] = get(model.slot, self._contract(model.name, sources)) or model
 
         # The first model to be served alone becomes the default, and later ones leave it so.
-        default_name = before.default_name or (next(iter(releases)) if len(releases) == 1 else "")
+        is_alone = len(releases) == 1 and not self._loader.loading
+        default_name = before.default_name or (next(iter(releases)) if is_alone else "")
         listing = Listing(default_name, releases, loaded, sources, self._loader.refused)
         if listing != before:
             self._announce(listing)
 
-    def _release(self, name: str, sources: dict[Slot, Source]) -> Release | None:
-        """The highest version that works is live, and one above it may be on trial."""
+    def _release(self, name: str, sources: dict[Slot, Source], get: Get) -> Release | None:
         earlier, slots = self.listing.releases.get(name), discovery.newest_first(sources, name)
-        contract, live = self._contract(name, sources), None
+        contract = self._contract(name, sources)
         for slot in slots:
             if sources[slot].role == "malformed":
-                self._loader.get(slot, sources[slot], None)  # which refuses it
-            elif sources[slot].role == "live" and (
-                live := self._loader.get(slot, sources[slot], contract)
-            ):
-                break
-        if not live:  # while a name has only bad files, its last good model stays
-            return Release(earlier.live) if earlier else None
+                get(slot, None)  # which refuses it
+
+        def opened(slot: Slot) -> ServedModel | Slot | None:
+            return get(slot, contract) or (slot if slot in self._loader.loading else None)
+
+        live = roles.live(sources, name, opened)
+        if not (live or earlier):  # a server that had run all along would have kept this one
+            undone = (slot for slot in slots[::-1] if sources[slot].role == "rolled back")
+            live = next(filter(None, map(opened, undone)), None)
+        if not isinstance(live, ServedModel):  # it is still loading, or every file is bad
+            if not earlier:
+                return None
+            live = earlier.live
         last_rollout = next((slot.version for slot in slots if sources[slot].rollout), 0)
-        for slot in slots[: slots.index(live.slot)]:
-            part = sources[slot].rollout
-            if (
-                part
-                and part.role in ON_TRIAL
-                and (trial := self._loader.get(slot, sources[slot], live.card))
-            ):
+        for slot in roles.on_trial(sources, name, live.slot):
+            if (part := sources[slot].rollout) and (trial := get(slot, live.card)):
                 if part.role == "shadow":
                     return Release(live, shadow=trial, last_rollout=last_rollout)
                 return Release(live, trial, part.traffic, last_rollout=last_rollout)
@@ -171,6 +192,8 @@ class Catalog:
         for name, release in listing.releases.items():
             if str(release) != str(before.releases.get(name)):
                 log.info("%s", release)
+        for warning in set(listing.warnings) - set(before.warnings):
+            log.warning("%s", warning)
         self._handover.follow(before, listing)
         _set_gauges(before, listing)
 

@@ -1,6 +1,7 @@
 """Adds versions to a served folder, and moves them through a rollout."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -15,11 +16,13 @@ from sartor_core.limits import MAX_MODEL_BYTES
 from sartor_core.model import model_file
 from sartor_core.model.card import Card
 from sartor_core.text import quoted
-from sartor_server.models import discovery, policy, rollout
+from sartor_server.models import discovery, policy, roles, rollout
 from sartor_server.models.discovery import Slot, Source
-from sartor_server.models.rollout import ON_TRIAL, Rollout
+from sartor_server.models.rollout import Rollout
 from sartor_server.models.served_model import ServedModel
 from sartor_server.settings import Gate
+
+_LONGEST_WRITE = 600  # seconds
 
 
 @dataclass(frozen=True)
@@ -113,11 +116,25 @@ def _exclusive(folder: Path, create: bool = False) -> Iterator[None]:
         if create:
             folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
+            patience = _LONGEST_WRITE
             with suppress(OSError):  # NFS cannot lock a folder, and a missing one is reported later
                 stack.enter_context(files.locked(folder))
+                patience = 0
+            _remove_drafts(folder, patience)
             yield
     except OSError as error:
         raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
+
+
+def _remove_drafts(folder: Path, patience: float) -> None:
+    """A command that was killed leaves one, perhaps in the folder of a version that never came."""
+    for draft in filter(files.is_draft, list(folder.glob("*/[0-9]*/.*"))):
+        with suppress(OSError):
+            if draft.stat().st_mtime <= time.time() - patience:
+                draft.unlink()
+                if not (draft.parent / discovery.FILE_NAME).exists():
+                    (draft.parent / rollout.FILE_NAME).unlink(missing_ok=True)
+                    draft.parent.rmdir()
 
 
 def _sources(folder: Path) -> dict[Slot, Source]:
@@ -137,13 +154,11 @@ def _named(sources: dict[Slot, Source], folder: Path, name: str | None) -> str:
 
 
 def _live(sources: dict[Slot, Source], name: str) -> _Version | None:
-    slots = (slot for slot in discovery.newest_first(sources, name) if sources[slot].role == "live")
-    return next(filter(None, (_whole(slot, sources[slot]) for slot in slots)), None)
+    return roles.live(sources, name, lambda slot: _whole(slot, sources[slot]))
 
 
 def _on_trial(sources: dict[Slot, Source], name: str, live: _Version | None) -> Slot | None:
-    above = (slot for slot in discovery.newest_first(sources, name) if not live or slot > live.slot)
-    return next((slot for slot in above if sources[slot].role in ON_TRIAL), None)
+    return next(iter(roles.on_trial(sources, name, live and live.slot)), None)
 
 
 def _whole(slot: Slot, source: Source) -> _Version | None:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from sartor_core.errors import ModelNotFound, SartorError, Unavailable
 from sartor_core.text import quoted
+from sartor_server.models import roles
 from sartor_server.models.discovery import Slot, Source
 from sartor_server.models.served_model import ServedModel
 
@@ -66,6 +67,25 @@ class Listing:
             release.live: release.shadow for release in self.releases.values() if release.shadow
         }
 
+    @property
+    def warnings(self) -> list[str]:
+        """For each rollback that has not taken effect, why not."""
+        found = []
+        for name, release in self.releases.items():
+            if (source := self.sources.get(release.live.slot)) and source.role == "rolled back":
+                loading = roles.live(self.sources, name, self._unless_refused)
+                refusals = (
+                    f"version {slot.version} was refused: {reason}"
+                    for slot, reason in sorted(self.refused.items())
+                    if slot.name == name
+                )
+                why = loading and f"version {loading.version} is being loaded and tested"
+                found.append(
+                    f"{name} version {release.live.version} was rolled back but still serves, "
+                    f"since {why or '; '.join(refusals) or 'there is no other'}"
+                )
+        return found
+
     def slots(self) -> list[Slot]:
         """Every version that a request may pin, loaded or not."""
         return sorted(self.loaded.keys() | (self.sources.keys() - self.refused.keys()))
@@ -103,6 +123,9 @@ class Listing:
         return next(
             (model for model in self.loaded.values() if (model.name, model.digest) == wanted), None
         )
+
+    def _unless_refused(self, slot: Slot) -> Slot | None:
+        return None if slot in self.refused else slot
 
     def _no_model(self, name: str) -> SartorError:
         if not self.releases and not name:

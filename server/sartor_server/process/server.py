@@ -17,24 +17,26 @@ from sartor_server.models.catalog import Catalog
 from sartor_server.models.handover import Handover
 from sartor_server.process import listening, logs
 from sartor_server.settings import Settings
+from sartor_server.transports.tls import Certificates
 
 log = logging.getLogger(__name__)
 
 _SWEEP, _FLUSH = 0.1, 0.5  # seconds between those chores
 _YOUNG_OBJECTS = 20_000  # before a collection; the default is fewer than one busy moment makes
-_LAST_ANSWERS = 1.0  # seconds that they get to leave in
+_PATIENCE = 0.2  # seconds for which a look waits for a model; a slower one is taken up later
+_SILENCE = 2.0  # seconds of it from every caller, after which a stopping server need not wait
 
 
 def run(settings: Settings, handover: Handover, on_ready: Callable[[], None]) -> None:
     """Serve until SIGTERM or Ctrl-C."""
     keep_freed_memory()
     _let_threads_finish_their_turn()
-    listening.check_tls(settings)
+    tls = listening.certificates(settings)
     catalog = Catalog(settings, handover)
     catalog.start()
 
     async def serve() -> None:
-        await Server(settings, catalog).serve(on_ready)
+        await Server(settings, catalog, tls).serve(on_ready)
 
     # Unlike `asyncio.run`, this does not wait for connections that have outlived the grace.
     with logs.native_lines_filtered():
@@ -42,11 +44,11 @@ def run(settings: Settings, handover: Handover, on_ready: Callable[[], None]) ->
 
 
 class Server:
-    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+    def __init__(self, settings: Settings, catalog: Catalog, tls: Certificates | None) -> None:
         self._settings = settings
-        self._catalog = catalog
+        self._catalog, self._tls = catalog, tls
         self._engine = Engine(settings, catalog, settings.cpus_per_worker)
-        self._ports = list(listening.ports(settings, self._engine))
+        self._ports = list(listening.ports(settings, self._engine, tls))
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
@@ -59,7 +61,7 @@ class Server:
         on_ready()
 
         chores = [
-            loop.create_task(_every(self._settings.poll_interval, self._look_for_models)),
+            loop.create_task(_every(self._settings.poll_interval, self._look_at_files)),
             loop.create_task(_every(_SWEEP, self._sweep)),
             loop.create_task(_every(_FLUSH, self._flush)),
         ]
@@ -70,9 +72,11 @@ class Server:
         await asyncio.wait(chores)
         self._engine.close()
 
-    async def _look_for_models(self) -> None:
+    async def _look_at_files(self) -> None:
         before = self._catalog.listing
-        await asyncio.to_thread(self._catalog.refresh)
+        if self._tls:
+            await asyncio.to_thread(self._tls.refresh)
+        await asyncio.to_thread(self._catalog.refresh, _PATIENCE)
         if self._catalog.listing is not before:
             self._engine.flush_metrics()  # they are the last to hold on to a withdrawn model
 
@@ -95,11 +99,11 @@ class Server:
         closing = asyncio.gather(*(port.stop() for port in self._ports))
         # Callers who neither send nor read would otherwise use up the whole grace.
         busy_at = now = time.monotonic()
-        while not closing.done() and now < min(deadline, busy_at + _LAST_ANSWERS):
+        while not closing.done() and now < min(deadline, busy_at + _SILENCE):
             await asyncio.wait([closing], timeout=_SWEEP)
             now = time.monotonic()
-            busy_at = now if self._engine.is_busy else busy_at
-        if self._engine.is_busy:
+            busy_at = now if self._engine.is_busy() else busy_at
+        if now >= deadline and busy_at + _SILENCE > now and not closing.done():
             log.warning("Work is being dropped, since --grace has run out")
 
 

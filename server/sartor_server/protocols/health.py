@@ -7,7 +7,7 @@ from http import HTTPStatus
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from sartor_core.errors import ModelNotFound, Unavailable
-from sartor_core.protocol.wire import Buffer
+from sartor_core.protocol.wire import Buffer, field
 from sartor_core.text import quoted
 from sartor_server import metrics
 from sartor_server.calls.call import Call, Route
@@ -17,7 +17,8 @@ from sartor_server.protocols.http import Endpoint, Request, Response, json_respo
 from sartor_server.protocols.open_inference import grpc as open_inference
 
 SERVICE = "grpc.health.v1.Health"
-_KNOWN = {"", classifier.SERVICE, open_inference.SERVICE}
+_LIVENESS = "liveness"  # for Kubernetes; it serves even without a model
+_KNOWN = ["", classifier.SERVICE, open_inference.SERVICE, _LIVENESS]
 _WATCH_INTERVAL = 0.1  # seconds
 _PROMETHEUS_TEXT = [(b"content-type", b"text/plain; version=0.0.4; charset=utf-8")]
 
@@ -39,8 +40,14 @@ async def watch(engine: Engine, message: Buffer) -> AsyncIterator[bytes]:
         await asyncio.sleep(_WATCH_INTERVAL)
 
 
+async def list_all(engine: Engine, _call: Call, _message: Buffer) -> bytes:
+    """A map from names to statuses, for which grpcio's stubs have no message yet."""
+    entries = ((*field(1, name.encode()), *field(2, _status(engine, name))) for name in _KNOWN)
+    return b"".join(piece for entry in entries for piece in field(1, b"".join(entry)))
+
+
 def _status(engine: Engine, name: str) -> bytes:
-    known = "SERVING" if engine.is_ready else "NOT_SERVING"
+    known = "SERVING" if engine.is_ready or name == _LIVENESS else "NOT_SERVING"
     status = known if name in _KNOWN else "SERVICE_UNKNOWN"
     return HealthCheckResponse(status=status).SerializeToString()
 
@@ -63,7 +70,10 @@ async def scrape(engine: Engine, _call: Call, _request: Request) -> Response:
 
 
 METHODS = rpc.service(
-    SERVICE, Check=rpc.Unary(rpc.PROBE, check), Watch=rpc.ServerStream(rpc.PROBE, watch)
+    SERVICE,
+    Check=rpc.Unary(rpc.PROBE, check),
+    List=rpc.Unary(rpc.PROBE, list_all),
+    Watch=rpc.ServerStream(rpc.PROBE, watch),
 )
 
 _HTTP_PROBE = Route("v2/health", needs_token=False, can_be_refused=False)

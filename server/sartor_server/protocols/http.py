@@ -1,7 +1,7 @@
 """What an HTTP endpoint is given and what it returns, without any server."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import Any
 
@@ -45,6 +45,10 @@ class Endpoint:
     handle: Callable[[Engine, Call, Request], Awaitable[Response]]  # OpenAPI shows its docstring
     query: tuple[str, ...] | None = ()  # the parameters that it takes; with None, it ignores any
     takes_body: bool = False
+
+    def __post_init__(self) -> None:
+        route = replace(self.route, path=self.path, http_method=self.method or "_OTHER")
+        object.__setattr__(self, "route", route)
 
 
 def json_response(content: Any, status: HTTPStatus = HTTPStatus.OK) -> Response:

@@ -16,6 +16,22 @@ from sartor_server.calls.failures import Failure
 from sartor_server.engine.engine import Engine
 from sartor_server.protocols import rpc
 
+_LIST_MESSAGES = """
+message_type { name: "HealthListRequest" }
+message_type {
+  name: "HealthListResponse"
+  field { name: "statuses" number: 1 label: LABEL_REPEATED type: TYPE_MESSAGE
+          type_name: ".grpc.health.v1.HealthListResponse.StatusesEntry" }
+  nested_type {
+    name: "StatusesEntry"
+    field { name: "key" number: 1 label: LABEL_OPTIONAL type: TYPE_STRING }
+    field { name: "value" number: 2 label: LABEL_OPTIONAL type: TYPE_MESSAGE
+            type_name: ".grpc.health.v1.HealthCheckResponse" }
+    options { map_entry: true }
+  }
+}
+"""
+
 
 async def describe(_engine: Engine, _call: Call, message: Buffer) -> bytes:
     request = reflection_pb2.ServerReflectionRequest.FromString(bytes(message))
@@ -36,7 +52,7 @@ def _servicer() -> reflection.ReflectionServicer:
     files = [
         _file(classifier_pb2),
         _file(inference_pb2, "sartor.inference", "inference"),
-        _file(health_pb2),
+        _with_list(_file(health_pb2)),
         _file(reflection_pb2),
         _file(reflection_pb2, "v1alpha", "v1"),
     ]
@@ -50,6 +66,17 @@ def _servicer() -> reflection.ReflectionServicer:
 def _file(module: ModuleType, old: str = "", new: str = "") -> descriptor_pb2.FileDescriptorProto:
     file = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
     return text_format.Parse(str(file).replace(old, new), descriptor_pb2.FileDescriptorProto())
+
+
+def _with_list(health: descriptor_pb2.FileDescriptorProto) -> descriptor_pb2.FileDescriptorProto:
+    if all(method.name != "List" for method in health.service[0].method):
+        text_format.Merge(_LIST_MESSAGES, health)
+        health.service[0].method.add(
+            name="List",
+            input_type=".grpc.health.v1.HealthListRequest",
+            output_type=".grpc.health.v1.HealthListResponse",
+        )
+    return health
 
 
 METHODS: dict[str, rpc.Method] = {

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol
 
-from sartor_core.errors import BadInput
+from sartor_core.errors import Unimplemented
 from sartor_core.protocol.wire import Buffer
 from sartor_server.calls.admission import SMALL
 from sartor_server.calls.call import Call, Route
@@ -19,8 +19,13 @@ Handler = Callable[[Engine, Call, Buffer], Awaitable[bytes]]
 class Channel(Protocol):
     """One call's messages, as its transport carries them."""
 
+    has_ended: bool  # known without waiting
+
     async def read(self, call: Call) -> list[Buffer]:
         """The next message and any small ones that came with it; none at the end."""
+
+    async def ends(self) -> bool:
+        """Whether the caller sends nothing more."""
 
     def write(self, call: Call, replies: list[bytes]) -> Awaitable[None]:
         """Send the replies, and empty the list so that they are held only once."""
@@ -34,8 +39,8 @@ class Unary:
 
     async def run(self, engine: Engine, call: Call, channel: Channel) -> None:
         messages = await channel.read(call)
-        if not messages:
-            raise BadInput("the call carried no message")
+        if len(messages) != 1 or not (channel.has_ended or await channel.ends()):
+            raise Unimplemented("this method takes exactly one message")
         if call.route.can_be_refused:
             call.accept()
         await channel.write(call, [await self.handle(engine, call, messages.pop(0))])
@@ -91,4 +96,8 @@ PROBE = Route("", needs_token=False, can_be_refused=False, max_bytes=SMALL)
 
 def service(name: str, **methods: Method) -> dict[str, Method]:
     """The methods by their paths."""
-    return {f"/{name}/{method}": handler for method, handler in methods.items()}
+    paths = {f"/{name}/{method}": handler for method, handler in methods.items()}
+    return {
+        path: replace(method, route=replace(method.route, path=path))
+        for path, method in paths.items()
+    }

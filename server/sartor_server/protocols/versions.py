@@ -34,7 +34,9 @@ async def list_models(engine: Engine, _call: Call, message: Buffer) -> bytes:
 def _as_message(listing: Listing, request: pb.ListModelsRequest, server_id: str) -> bytes:
     entries, refused = inventory.entries(listing, request.loaded_only)
     counted = statistics.by_version() if request.with_statistics else {}
-    response = pb.ListModelsResponse(default_model=listing.default_name, server_id=server_id)
+    response = pb.ListModelsResponse(
+        default_model=listing.default_name, server_id=server_id, warnings=listing.warnings
+    )
     for entry in entries:
         response.models.add(
             model=classifier.reference(entry),
@@ -69,6 +71,7 @@ def _as_json(listing: Listing, loaded_only: bool) -> dict[str, Any]:
             {"model": name, "version": version, "reason": reason}
             for (name, version), reason in refused.items()
         ],
+        "warnings": listing.warnings,
     }
 
 

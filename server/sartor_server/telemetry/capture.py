@@ -57,7 +57,7 @@ class Capture(Backlog[_Doubt]):
 
     def _write_all(self, doubts: Iterator[_Doubt]) -> None:
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
             with locked(self._folder):  # workers take turns, so together they keep to the limit
                 present = list(_sizes(str(self._folder)))
                 self._names = {name for name, _ in present}  # also if moved to another class
@@ -75,7 +75,7 @@ class Capture(Backlog[_Doubt]):
         try:
             if len(content) > self._room:
                 raise BadInput("the folder has reached --capture-mb")
-            write(folder / name, content)
+            write(folder / name, content, private=True)
         except BadInput as error:
             self._complain(str(error))
             return False

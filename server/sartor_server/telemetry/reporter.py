@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from sartor_server import metrics
 from sartor_server.calls.call import Call
+from sartor_server.calls.failures import Failure
 from sartor_server.models.served_model import ServedModel
 from sartor_server.settings import Settings
 from sartor_server.telemetry.request_log import RequestLog
@@ -19,7 +20,7 @@ class Reporter:
         # By route, status and model. Counting many at once costs a fraction of doing so singly.
         self._seconds = defaultdict[tuple[str, str, ServedModel | None], list[float]](list)
 
-    def report(self, call: Call, status: str, reason: str, seconds: float) -> None:
+    def report(self, call: Call, status: str, failure: Failure | None, seconds: float) -> None:
         if not (route := call.route.name):
             return
         if not call.is_stream:
@@ -27,7 +28,7 @@ class Reporter:
         elif status not in ("OK", "CANCELLED"):  # else its messages have been counted
             self._seconds[route, status, None].append(0)
         if status != "OK" or seconds > self._least_seconds:
-            call.status, call.reason, call.seconds = status, reason, seconds
+            call.status, call.failure, call.seconds = status, failure, seconds
             self._log.write(call)
             if self._tracer:
                 self._tracer.write(call)

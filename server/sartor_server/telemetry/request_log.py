@@ -32,8 +32,8 @@ class RequestLog:
         text += f" in {1000 * call.seconds:,.1f} ms"
         if "model" in fields:
             text += ", {model} version {version}".format(**fields)
-        if call.reason:
-            text += f": {call.reason}"
+        if call.failure:
+            text += f": {call.failure.message}"
         level = logging.WARNING if is_slow or call.status in SERVERS_FAULTS else logging.INFO
         log.log(level, "%s", text, extra={"fields": fields})
 

@@ -4,9 +4,14 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Collection
 from importlib import import_module
+from importlib.metadata import entry_points
 from typing import Any
 
+from grpc import StatusCode
+
+from sartor_core.protocol.statuses import number_of
 from sartor_server.calls.call import Call
 from sartor_server.telemetry.request_log import SERVERS_FAULTS
 
@@ -14,12 +19,13 @@ log = logging.getLogger(__name__)
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 _PROTOCOLS = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+_FAMILIES = {"grpc": "grpc", "http/protobuf": "http"}
 _POLLED = ("metrics", "v2/health")  # routes whose spans would only be noise
 _LAST_EXPORT = 1.5  # seconds
 
 
 class Tracer:
-    def __init__(self, exporter: str) -> None:
+    def __init__(self, exporters: list[str]) -> None:
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import TracerProvider, export
 
@@ -27,15 +33,25 @@ class Tracer:
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "sartor"}))
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        self._provider.add_span_processor(export.BatchSpanProcessor(_exporter(exporter)))
+        for kind in exporters:
+            self._provider.add_span_processor(export.BatchSpanProcessor(_exporter(kind)))
         self._tracer = self._provider.get_tracer("sartor")
+        self._has_failed = False
 
     def write(self, call: Call) -> None:
         """The span is made after the call, so the call's own path knows nothing of it."""
-        from opentelemetry import propagate, trace
-
         if call.route.name in _POLLED:
             return
+        try:
+            self._write(call)
+        except Exception as error:  # propagators and samplers are other people's plug-ins
+            if not self._has_failed:
+                log.warning("A call could not be traced: %r", error)
+            self._has_failed = True
+
+    def _write(self, call: Call) -> None:
+        from opentelemetry import propagate, trace
+
         headers = {
             name.decode("latin-1"): value.decode("latin-1") for name, value in call.metadata.items()
         }
@@ -48,8 +64,9 @@ class Tracer:
         )
         if span.is_recording():
             span.set_attributes({f"sartor.{name}": value for name, value in call.facts().items()})
+            span.set_attributes(_standard_attributes(call))
             if call.status in SERVERS_FAULTS:
-                span.set_status(trace.StatusCode.ERROR, call.reason)
+                span.set_status(trace.StatusCode.ERROR, call.failure and call.failure.message)
         span.end(ended)
 
     def close(self) -> None:
@@ -59,26 +76,53 @@ class Tracer:
         sending.join(_LAST_EXPORT)
 
 
+def _standard_attributes(call: Call) -> dict[str, Any]:
+    """By OpenTelemetry's semantic conventions."""
+    route, failure = call.route, None if call.failure is call.hidden_failure else call.failure
+    if route.http_method:
+        status = failure.status.http.value if failure else 200
+        attributes = {"http.request.method": route.http_method, "http.response.status_code": status}
+        return attributes | ({"http.route": route.path} if route.path else {})
+    service, _, method = route.path[1:].partition("/")
+    code = failure.status.grpc if failure else StatusCode["OK" if call.failure else call.status]
+    names = {"rpc.system": "grpc", "rpc.service": service, "rpc.method": method}
+    return names | {"rpc.grpc.status_code": number_of(code)}
+
+
 def _exporter(kind: str) -> Any:
     if kind == "console":
         return import_module("opentelemetry.sdk.trace.export").ConsoleSpanExporter()
-    protocol = next(filter(None, map(os.getenv, _PROTOCOLS)), "http/protobuf")
-    family = "grpc" if protocol == "grpc" else "http"
+    chosen = (protocol for name in _PROTOCOLS for protocol in _known(name, _FAMILIES))
+    family = _FAMILIES[next(chosen, "http/protobuf")]
     module = import_module(f"opentelemetry.exporter.otlp.proto.{family}.trace_exporter")
     return module.OTLPSpanExporter()
 
 
+def _known(variable: str, known: Collection[str]) -> list[str]:
+    """As OpenTelemetry has it: a list in any case, whose unknown entries only get a warning."""
+    names = [name.strip() for name in os.getenv(variable, "").lower().split(",") if name.strip()]
+    if unknown := [name for name in names if name not in known]:
+        log.warning(
+            "Ignoring %s in %s; there are %s", *map(", ".join, (unknown, [variable], known))
+        )
+    return [name for name in dict.fromkeys(names) if name in known]
+
+
 def configured_tracer() -> Tracer | None:
-    default = "otlp" if any(map(os.getenv, _ENDPOINTS)) else "none"
-    exporter = os.getenv("OTEL_TRACES_EXPORTER") or default
-    if exporter == "none" or os.getenv("OTEL_SDK_DISABLED", "").lower() == "true":
+    """Clusters set these variables for every pod, so no fault in them stops the server."""
+    exporters = _known("OTEL_TRACES_EXPORTER", ["otlp", "console", "none"])
+    if not os.getenv("OTEL_TRACES_EXPORTER", "").strip() and any(map(os.getenv, _ENDPOINTS)):
+        exporters = ["otlp"]
+    exporters = [kind for kind in exporters if kind != "none"]
+    if not exporters or os.getenv("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return None
-    # Clusters set these variables for every pod, so neither of these faults stops the server.
-    if exporter not in ("otlp", "console"):
-        log.warning("No traces: OTEL_TRACES_EXPORTER must be otlp, console or none")
-        return None
+    installed = ["none", *sorted(entry_points(group="opentelemetry_propagator").names)]
+    propagators = _known("OTEL_PROPAGATORS", installed) or ["tracecontext", "baggage"]
+    os.environ["OTEL_PROPAGATORS"] = ",".join(propagators)  # the library refuses unknown ones
     try:
-        return Tracer(exporter)
+        return Tracer(exporters)
     except ImportError:
         log.warning("No traces: install Sartor with its `otel` extra")
-        return None
+    except Exception as error:
+        log.warning("No traces: an OTEL_ variable cannot be used: %r", error)
+    return None

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import grpc
@@ -15,6 +15,7 @@ from sartor_server.engine.engine import Engine
 from sartor_server.protocols import rpc
 from sartor_server.protocols.services import UNKNOWN_METHOD
 from sartor_server.settings import Settings
+from sartor_server.transports.tls import Certificates, Pems
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -30,15 +31,15 @@ class Port:
         engine: Engine,
         methods: Mapping[str, rpc.Method],
         port: int,
-        with_tls: bool,
+        certificates: Certificates | None,
     ) -> None:
         self._settings = settings
         self._server = grpc.aio.server(
             handlers=[_Methods(engine, methods)], options=_options(settings)
         )
         try:
-            if with_tls:
-                self._server.add_secure_port(settings.address(port), _credentials(settings))
+            if certificates:
+                self._server.add_secure_port(settings.address(port), _credentials(certificates))
             else:
                 self._server.add_insecure_port(settings.address(port))
         except RuntimeError as error:
@@ -86,7 +87,7 @@ class _Methods(grpc.GenericRpcHandler):
 
 class _Channel:
     last_reply = b""
-    _has_begun = False
+    has_ended = _has_begun = False
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -99,6 +100,9 @@ class _Channel:
             return []
         await call.reserve(len(message))
         return [message]
+
+    async def ends(self) -> bool:
+        return not isinstance(await self._context.read(), bytes)
 
     async def write(self, call: Call, replies: list[bytes]) -> None:
         call.begin_sending(sum(map(len, replies)))
@@ -161,11 +165,13 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
     ]
 
 
-def _credentials(settings: Settings) -> grpc.ServerCredentials:
-    assert settings.tls_key and settings.tls_cert
-    client_ca = settings.tls_client_ca
-    return grpc.ssl_server_credentials(
-        [(settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())],
-        client_ca.read_bytes() if client_ca else None,
-        require_client_auth=bool(client_ca),
+def _credentials(certificates: Certificates) -> grpc.ServerCredentials:
+    @lru_cache(maxsize=1)
+    def configuration(pems: Pems) -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([(pems.key, pems.chain)], pems.client_ca)
+
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(certificates.current),
+        lambda: configuration(certificates.current),
+        require_client_authentication=bool(certificates.current.client_ca),
     )

@@ -14,7 +14,7 @@ from typing import BinaryIO
 from sartor_client.commands.batch.rows import Csv, JsonLines, Row, RowOptions
 from sartor_client.results import ModelRef
 from sartor_core.errors import BadInput
-from sartor_core.files import locked
+from sartor_core.files import lock
 
 
 class Output:
@@ -118,7 +118,8 @@ def opened(path: Path, form: Csv | JsonLines, may_resume: bool) -> Iterator[Outp
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(path.open("a+b"))
-            stack.enter_context(locked(path, wait=False))
+            # On SMB, a lock shuts out the holder's other descriptors too.
+            lock(file.fileno(), wait=False)
         except BlockingIOError:
             raise BadInput(f"another job is writing {path}") from None
         except OSError as error:

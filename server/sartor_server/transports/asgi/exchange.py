@@ -42,7 +42,7 @@ class Exchange:
         space = np.empty(size, np.uint8).data  # it takes memory only as it is filled
         chunk, at, noted = first, 0, 0
         while (end := at + len(chunk)) < size and self.has_more:
-            space[at:end], at = chunk, end
+            space[at:end], at, call.has_moved = chunk, end, True
             if at > noted + _PROGRESS_STEP:  # chunks can be small and many
                 call.note_progress(at - noted)
                 noted = at

@@ -8,7 +8,7 @@ from struct import Struct
 from typing import Any
 from urllib.parse import quote
 
-from sartor_core.errors import BadInput, Unimplemented
+from sartor_core.errors import Malformed, Unimplemented
 from sartor_core.protocol.statuses import number_of
 from sartor_core.protocol.wire import Buffer
 from sartor_core.text import quoted
@@ -21,6 +21,7 @@ from sartor_server.protocols import rpc
 from sartor_server.protocols.http import Headers
 from sartor_server.protocols.services import UNKNOWN_METHOD
 from sartor_server.transports.asgi.exchange import Event, Exchange, Receive, Scope, Send
+from sartor_server.transports.asgi.renewal import RESENT, Renewal
 
 _PREFIX = Struct(">BI")  # before each message: whether it is compressed, and its size
 _PREFIX_SIZE, _read_prefix, _make_prefix = _PREFIX.size, _PREFIX.unpack_from, _PREFIX.pack
@@ -37,7 +38,12 @@ _OK: Headers = [(b"grpc-status", b"0")]
 
 
 async def answer(
-    engine: Engine, methods: Mapping[str, rpc.Method], scope: Scope, receive: Receive, send: Send
+    engine: Engine,
+    methods: Mapping[str, rpc.Method],
+    renewal: Renewal,
+    scope: Scope,
+    receive: Receive,
+    send: Send,
 ) -> None:
     metadata = dict(scope["headers"])
     if scope["method"] != "POST" or metadata.get(b"content-type") not in _CONTENT_TYPES:
@@ -46,7 +52,8 @@ async def answer(
     method = methods.get(scope["path"], UNKNOWN_METHOD)
     timeout = _seconds(metadata[b"grpc-timeout"]) if b"grpc-timeout" in metadata else None
     call = method.call_type(method.route, metadata, timeout, scope.get("client"))
-    channel = _Channel(engine, receive, send, type(method) is rpc.Unary)
+    renewal.callers.add(call.connection)
+    channel = _Channel(engine, renewal, receive, send, type(method) is rpc.Unary)
     failure = await engine.serve(call, method.run, channel)
 
     trailers = _trailers(failure) if failure else _OK
@@ -63,10 +70,14 @@ async def answer(
 class _Channel(Exchange):
     """Messages are framed without regard to chunks: one may span many, or many share one."""
 
-    def __init__(self, engine: Engine, receive: Receive, send: Send, is_unary: bool) -> None:
+    has_ended = False
+
+    def __init__(
+        self, engine: Engine, renewal: Renewal, receive: Receive, send: Send, is_unary: bool
+    ) -> None:
         Exchange.__init__(self, receive, send)
         self.is_unary = is_unary
-        self._engine = engine
+        self._engine, self._renewal = engine, renewal
         self._unread: Buffer = b""
 
     async def read(self, call: Call) -> list[Buffer]:
@@ -83,10 +94,13 @@ class _Channel(Exchange):
         end = _PREFIX_SIZE + size
         if size <= SMALL and not is_compressed and end <= len(unread):
             self._unread = unread[end:]
+            self.has_ended = not (self.has_more or self._unread)
             messages = [unread[_PREFIX_SIZE:end]]
             return self._with_further_small_ones(messages) if self._unread else messages
 
         check_size(size, call.route.max_bytes)
+        if size > RESENT:
+            self._renewal.note_large(call)
         if is_compressed:
             _check_encoding(call, is_compressed)
         await call.reserve(size)
@@ -96,6 +110,11 @@ class _Channel(Exchange):
         if len(message) < size:
             raise _cut_short()
         return [await self._engine.inflate(call, message) if is_compressed else message]
+
+    async def ends(self) -> bool:
+        while self.has_more and not self._unread:
+            self._unread = self.chunk_in(await self.receive())
+        return not self._unread
 
     def _with_further_small_ones(self, messages: list[Buffer]) -> list[Buffer]:
         unread = memoryview(self._unread)
@@ -126,13 +145,13 @@ def _start(call: Call) -> dict[str, Any]:
 def _check_encoding(call: Call, flag: int) -> None:
     encoding = call.metadata.get(b"grpc-encoding", b"identity")
     if flag != 1 or encoding == b"identity":
-        raise BadInput("the message is marked as compressed, but the call has no `grpc-encoding`")
+        raise Malformed("the message is marked as compressed, but the call has no `grpc-encoding`")
     if encoding not in (b"gzip", b"deflate"):
         raise Unimplemented(f"messages may be gzip or deflate, but not {quoted(encoding)}")
 
 
-def _cut_short() -> BadInput:
-    return BadInput("the call ended in the middle of a message")
+def _cut_short() -> Malformed:
+    return Malformed("the call ended in the middle of a message")
 
 
 @lru_cache(maxsize=256)

@@ -20,11 +20,14 @@ from typing import Any, cast
 
 import h2corn
 import h2corn._lib
+import h2corn._server
 
 from sartor_core.limits import MIB
 from sartor_server.settings import SILENCE, UNREAD, Settings
 from sartor_server.transports.asgi.exchange import Receive, Scope, Send
+from sartor_server.transports.asgi.renewal import IDLE_AGES, Renewal
 from sartor_server.transports.descriptors import Descriptors
+from sartor_server.transports.tls import Certificates, Pems
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +65,7 @@ def configuration(settings: Settings, for_grpc: bool, with_tls: bool) -> h2corn.
         h2_max_header_list_size=_MAX_HEAD,
         h2_max_header_block_size=_MAX_HEAD,
         max_request_body_size=0,  # the application refuses it, and says why
-        timeout_keep_alive=settings.connection_age if for_grpc else SILENCE,
+        timeout_keep_alive=IDLE_AGES * settings.connection_age if for_grpc else SILENCE,
         timeout_request_header=SILENCE,
         timeout_request_body_idle=SILENCE,
         h2_timeout_response_stall=UNREAD,
@@ -79,6 +82,14 @@ def configuration(settings: Settings, for_grpc: bool, with_tls: bool) -> h2corn.
     )
 
 
+def check_tls(settings: Settings, pems: Pems) -> None:
+    config = configuration(settings, for_grpc=False, with_tls=True)
+    try:
+        h2corn._lib.prepare_tls(config, h2corn._server.TlsMaterial(*pems))
+    except OSError as error:
+        raise ValueError(str(error)) from error
+
+
 class Port:
     def __init__(
         self,
@@ -86,28 +97,29 @@ class Port:
         config: h2corn.Config,
         listeners: Sequence[socket.socket],
         descriptors: Descriptors,
-        max_age: float = math.inf,
+        certificates: Certificates | None,
+        renewal: Renewal | None = None,
     ) -> None:
         self._application = application
         self._config = config
         self._listeners = listeners
         self._descriptors = descriptors
-        self._max_age = max_age if _SHARES_SOCKETS else math.inf
+        self._certificates, self._renewal = certificates, renewal
         self._serving: set[asyncio.Task[None]] = set()  # the newest server, and those draining
         self._crowded_since = math.inf
-        self._callers: set[object] = set()  # the connections that have called since `tend`
-        self._first_seen: dict[object, float] = {}
 
     async def start(self) -> None:
         self._bind = tuple(_bind_for(listener) for listener in self._listeners)
         await self._start_server(self._descriptors.for_each_port)
 
     async def tend(self) -> None:
-        """Call this often. It renews connections that are old, or that keep newcomers out."""
+        """Call this often. It renews connections that are old or that keep newcomers out, and
+        takes up a new certificate."""
+        is_old = self._renewal and self._renewal.is_due()
         if not _SHARES_SOCKETS:
             return
-        now = time.monotonic()
-        is_due = self._has_old_connection(now) or self._newest.done()
+        now, pems = time.monotonic(), self._certificates and self._certificates.current
+        is_due = is_old or self._newest.done() or pems is not self._pems
         if (is_due or self._is_crowded(now)) and (room := self._descriptors.room_for_a_port()):
             retired = self._server
             await self._start_server(room)
@@ -124,13 +136,19 @@ class Port:
 
     async def _start_server(self, room: int) -> None:
         config = replace(self._config, bind=self._bind, limit_connections=room)
+        self._pems = pems = self._certificates and self._certificates.current
+        if pems:  # h2corn would read the files itself, even while they are half replaced
+            material = h2corn._server.TlsMaterial(*pems)
+            h2corn._server.load_tls_material = lambda config: material if config.certfile else None
         server = h2corn.Server(cast(Any, self._answer), config)
         task = asyncio.create_task(server.serve())
         self._serving.add(task)
         task.add_done_callback(self._forget)
         await server.wait_started()
         self._server, self._newest, self._room = server, task, room
-        self._first_seen, self._crowded_since = {}, math.inf
+        self._crowded_since = math.inf
+        if self._renewal:
+            self._renewal.restart()
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._serving.discard(task)
@@ -140,18 +158,7 @@ class Port:
     def _answer(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if scope["type"] == "websocket":
             return send({"type": "websocket.close"})
-        if self._max_age < math.inf:
-            self._callers.add(scope["client"])
         return self._application(scope, receive, send)
-
-    def _has_old_connection(self, now: float) -> bool:
-        """One that is still in use. Idle ones time out, and young ones need no renewal."""
-        first_seen = self._first_seen
-        ages = [now - first_seen.setdefault(caller, now) for caller in self._callers]
-        self._callers.clear()
-        while first_seen and now - first_seen[oldest := next(iter(first_seen))] > 2 * self._max_age:
-            del first_seen[oldest]
-        return max(ages, default=0) > self._max_age
 
     def _is_crowded(self, now: float) -> bool:
         waiting = select.poll()

@@ -1,6 +1,7 @@
 // Calls the server. Every failure becomes a message that says what to do.
 
 const SILENCE = 10; // seconds without a byte either way, after which a call is given up
+const PATIENCE = 60; // seconds for which a busy server is asked again
 const MAX_FILE_BYTES = 64 * 2 ** 20;
 
 export class Failure extends Error {
@@ -21,7 +22,7 @@ export function call(path, { token, body, signal }) {
     };
     const giveUp = () => {
       const message = `The server has not answered for ${SILENCE} seconds. Check it and your connection.`;
-      reject(Object.assign(new Failure(message), { timedOut: true }));
+      reject(new Failure(message));
       request.abort();
     };
     request.onprogress = request.upload.onprogress = wait;
@@ -39,6 +40,20 @@ export function call(path, { token, body, signal }) {
   });
 }
 
+// A busy server says 429 before it has done anything, so asking again is safe.
+export async function callPatiently(path, options) {
+  const until = Date.now() + 1000 * PATIENCE;
+  for (let pause = 100; ; pause = Math.min(2 * pause, 2000)) {
+    try {
+      return await call(path, options);
+    } catch (failure) {
+      if (failure.status !== 429 || Date.now() > until) throw failure;
+    }
+    await new Promise((resolve) => setTimeout(resolve, pause * (0.5 + Math.random())));
+    options.signal?.throwIfAborted();
+  }
+}
+
 function explain({ status, response }, token) {
   if (!status) return "Cannot reach the server. Check that it is running, and your connection.";
   if (status === 401) return token ? "That token is wrong." : "";
@@ -48,8 +63,8 @@ function explain({ status, response }, token) {
 }
 
 export function checkToken(token) {
-  if (!/^[!-~]+$/.test(token)) {
-    throw new Failure("A token has no spaces, accents or curly quotes. Paste it again without them.");
+  if (!/^[ -~]+$/.test(token)) {
+    throw new Failure("A token has no accents or curly quotes. Paste it again without them.");
   }
 }
 

@@ -22,5 +22,5 @@ export function whenChanged(draw) {
   };
 }
 
-export const pngFile = (base64, name) =>
-  new File([Uint8Array.from(atob(base64), (it) => it.charCodeAt(0))], `${name}.png`, { type: "image/png" });
+export const pngFile = (base64, name, lastModified = 0) =>
+  new File([Uint8Array.from(atob(base64), (it) => it.charCodeAt(0))], `${name}.png`, { type: "image/png", lastModified });

@@ -32,7 +32,7 @@ export function sketchpad(canvas, onDrawn) {
     if (!down) return;
     down = false;
     // toBlob would answer later, perhaps after the drawing has been cleared.
-    onDrawn(pngFile(canvas.toDataURL().split(",")[1], "drawing"));
+    onDrawn(pngFile(canvas.toDataURL().split(",")[1], "drawing", Date.now()));
   }
 
   const scale = () => canvas.width / canvas.clientWidth;

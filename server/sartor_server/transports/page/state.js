@@ -3,7 +3,7 @@
 // An action that asks about images starts a new round and aborts the one before. A late answer
 // can therefore never be shown beside a newer image.
 
-import { call, checkFile, checkToken } from "./api.js";
+import { call, callPatiently, checkFile, checkToken } from "./api.js";
 
 const POLL = 2000; // milliseconds
 const AT_ONCE = 3; // uploads
@@ -12,17 +12,18 @@ export const state = {
   token: "",
   locked: false, // the server wants a token, or another one
   problem: "", // with the server as a whole
-  notice: "", // of a change that the user did not ask for
+  gone: "", // a model that the user had chosen, and that is no longer served
   listing: null,
   choice: null, // { model, version }; version 0 follows the live one
   mode: "photo",
-  items: [], // { file, url, feedback }, and later `answer` or `failure`
+  items: [], // { file, url }, and later `answer` or `failure`, and the user's `actual` label
   current: null, // the item whose details are shown
 };
 
 let changed = () => {};
 let round = new AbortController();
-let photos = []; // kept while drawing
+const kept = { photo: [], draw: [] }; // the items of each mode
+const feedbacks = new Map(); // they outlast their items, since a photo can be chosen again
 let looks = 0; // at the listing; only the latest counts
 let loaded = ""; // the versions in use, as last seen
 
@@ -47,10 +48,12 @@ export const suitsDrawing = (card) => card.channels === 1 && card.form.framing !
 async function refresh({ whole = Boolean(state.choice?.version) } = {}) {
   const look = ++looks;
   const [before, loadedBefore] = [chosenModel(), loaded];
+  const hadProblem = Boolean(state.problem);
   try {
     const inUse = await call("v1/models?loaded_only=1", state);
     const summary = JSON.stringify(inUse.models.map((it) => [it.model, it.version, it.digest, it.role, it.traffic]));
-    const listing = whole || summary !== loaded ? await call("v1/models", state) : state.listing;
+    const seen = whole || summary !== loaded ? await call("v1/models", state) : state.listing;
+    const listing = JSON.stringify(seen) === JSON.stringify(state.listing) ? state.listing : seen;
     if (look !== looks) return;
     loaded = summary;
     const problem = listing.models.length ? "" : "The server has no model yet. This page will notice when it does.";
@@ -62,14 +65,18 @@ async function refresh({ whole = Boolean(state.choice?.version) } = {}) {
   if (!chosenModel() && state.listing?.models.length) {
     const gone = state.choice?.model;
     state.choice = fallback();
-    if (gone && gone !== state.choice.model) state.notice = `${gone} is no longer served, so ${state.choice.model} answers now.`;
+    if (gone && gone !== state.choice.model) state.gone = gone;
   }
+  if (state.listing?.models.some((it) => it.model === state.gone)) state.gone = "";
+  const isBack = hadProblem && !state.problem && state.items.some(({ failure }) => failure && !isRefusal(failure));
   const isOutdated = loaded !== loadedBefore && state.items.some(({ answer }) => answer && !couldAnswer(answer));
-  if (isOutdated || identity(chosenModel()) !== identity(before)) followModel();
+  if (isBack || isOutdated || identity(chosenModel()) !== identity(before)) followModel();
   changed();
 }
 
-export const identity = (it) => it && `${it.model}/${it.version}/${it.digest}`;
+const identity = (it) => it && `${it.model}/${it.version}/${it.digest}`;
+
+const isRefusal = ({ status }) => status >= 400 && status < 500;
 
 const couldAnswer = (answer) =>
   state.listing.models.some((it) => identity(it) === identity(answer) && (it.traffic || it === chosenModel()));
@@ -85,21 +92,19 @@ function followModel() {
 }
 
 export function choose(choice) {
-  Object.assign(state, { choice, notice: "" });
+  Object.assign(state, { choice, gone: "" });
   followModel();
 }
 
 export function setMode(mode) {
-  if (mode !== state.mode) show(mode === "photo" ? photos : [], mode);
+  if (mode !== state.mode) show(kept[mode], mode);
 }
 
 export function take(files, mode = "photo") {
-  const replaced = mode === "photo" ? [...photos, ...state.items] : state.items;
-  for (const { url } of replaced) URL.revokeObjectURL(url);
-  const items = files.map((file) => ({ file, url: URL.createObjectURL(file), feedback: {} }));
-  if (mode === "photo") photos = items;
-  state.notice = "";
-  show(items, mode);
+  for (const { url } of kept[mode]) URL.revokeObjectURL(url);
+  kept[mode] = files.map((file) => ({ file, url: URL.createObjectURL(file) }));
+  state.gone = "";
+  show(kept[mode], mode);
 }
 
 function show(items, mode) {
@@ -136,7 +141,7 @@ async function classify(file, signal) {
   const { model, version } = state.choice;
   const path = `v1/classify?${new URLSearchParams(version ? { model, version } : { model })}`;
   const started = performance.now();
-  const reply = await call(`${path}&pictures=1`, { token: state.token, body: file, signal }).catch(async (failure) => {
+  const reply = await callPatiently(`${path}&pictures=1`, { token: state.token, body: file, signal }).catch(async (failure) => {
     if ([401, 404].includes(failure.status)) await refresh({ whole: true });
     throw failure;
   });
@@ -159,15 +164,19 @@ export async function useToken(token) {
   if (!state.locked) classifyAll();
 }
 
-// An image counts once for each version. A call that got no answer may have counted too.
+const feedbackKey = ({ file, answer }) => JSON.stringify([answer?.model, file.name, file.size, file.lastModified]);
+
+export const feedbackOn = (item) => item && feedbacks.get(feedbackKey(item));
+
+// An image counts once for each model. A call that was not clearly refused may have counted too.
 export async function sendFeedback(actual) {
-  const { answer, feedback } = state.current;
-  const key = identity(answer);
-  if (feedback[key]?.mayCount) return;
-  feedback[key] = { actual, mayCount: true, isSending: true };
+  const { answer } = state.current;
+  const key = feedbackKey(state.current);
+  if (feedbacks.get(key)?.mayCount) return;
+  feedbacks.set(key, { answer, actual, mayCount: true, isSending: true });
   changed();
   const body = JSON.stringify({ model: answer.model, version: answer.version, predicted: answer.label, actual });
-  const failure = await call("v1/feedback", { token: state.token, body }).then(() => null, (it) => it);
-  feedback[key] = { actual, failure, mayCount: !failure || Boolean(failure.timedOut) };
+  const failure = await callPatiently("v1/feedback", { token: state.token, body }).then(() => null, (it) => it);
+  feedbacks.set(key, { answer, actual, failure, mayCount: !failure || !isRefusal(failure) });
   changed();
 }

@@ -3,7 +3,7 @@
 import { curlLine } from "./api.js";
 import { cardSections } from "./card.js";
 import { $, element, isolated, percent, pngFile, whenChanged } from "./dom.js";
-import { chosenModel, identity, select, state, suitsDrawing, take } from "./state.js";
+import { chosenModel, feedbackOn, select, state, suitsDrawing, take } from "./state.js";
 
 const MOST_BARS = 10;
 const SMALL_SIDE = 64; // such images are shown with sharp pixels
@@ -13,7 +13,8 @@ export function render() {
   const model = locked ? undefined : chosenModel();
   const answer = current?.answer;
 
-  showProblem(problem === current?.failure?.message && model ? "" : problem || state.notice);
+  const notice = state.gone && model ? `${state.gone} is no longer served, so ${model.model} answers now.` : "";
+  showProblem(problem === current?.failure?.message && model ? "" : problem || notice);
   $("model").hidden = $("about").hidden = document.querySelector("main").hidden = !model;
   showLogin(locked);
   if (!model) return;
@@ -36,7 +37,7 @@ export function render() {
   state.items.forEach((item) => item.showRow?.(item.answer, item.failure, item === current));
   showCount(state.items);
   showDetails(answer);
-  showFeedback(answer, current?.feedback[identity(answer)]);
+  showFeedback(answer, feedbackOn(current));
 }
 
 const showProblem = whenChanged((text) => Object.assign($("problem"), { textContent: text, hidden: !text }));
@@ -78,7 +79,9 @@ const guess = ({ label, confidence }) => [isolated(label), `, ${percent(confiden
 
 const showVerdict = whenChanged((item, answer, failure, isPlain) => {
   const say = (className, ...parts) => Object.assign($("answer"), { className }).replaceChildren(...parts);
-  if (answer) say("label", answer.unfamiliar ? "Unfamiliar. Best guess: " : "", ...guess(answer));
+  $("result").classList.toggle("unfamiliar", Boolean(answer?.unfamiliar));
+  if (answer?.unfamiliar) say("label", "Unfamiliar. ", element("small", {}, "Best guess: ", ...guess(answer)));
+  else if (answer) say("label", ...guess(answer));
   else if (failure) say("error", failure.message);
   else if (item) say("busy", "Classifying…");
   else say("hint", isPlain ? "Give it one item on a plain ground." : "Give it a photo.");
@@ -131,7 +134,8 @@ function fileRow(item) {
   const button = element("button", { type: "button", onclick: () => select(item) }, isolated(item.file.name), outcome);
   item.showRow = whenChanged((answer, failure, isCurrent) => {
     button.ariaCurrent = isCurrent;
-    outcome.className = failure ? "error" : "";
+    button.tabIndex = isCurrent ? 0 : -1; // the arrow keys reach the others
+    outcome.className = failure ? "error" : answer?.unfamiliar ? "doubt" : "";
     if (!answer) return outcome.replaceChildren(failure?.message ?? "…");
     const version = answer.version === chosenModel().version ? "" : `, by version ${answer.version}`;
     outcome.replaceChildren(...guess(answer), answer.unfamiliar ? ", unfamiliar" : "", version);
@@ -146,7 +150,8 @@ const showDetails = whenChanged((answer) => {
     element("li", {}, isolated(label), element("progress", { value: share, ariaLabel: label }), element("span", {}, percent(share)));
   $("bars").replaceChildren(...ranked.slice(0, MOST_BARS).map(bar));
   const labels = ranked.map(([label]) => label).sort(new Intl.Collator(undefined, { numeric: true }).compare);
-  $("actual").replaceChildren(...labels.map((label) => new Option(label, label, false, label === answer.label)));
+  const chosen = [state.current?.actual, answer?.label].find((it) => labels.includes(it));
+  $("actual").replaceChildren(...labels.map((label) => new Option(label, label, false, label === chosen)));
   if (!answer) return;
   const { file, url } = state.current;
   $("curl").textContent = curlLine(answer.path, file, state.token);
@@ -158,7 +163,8 @@ const showFeedback = whenChanged((answer, feedback) => {
   $("receipt").className = feedback?.failure ? "error" : "";
   if (!feedback) return $("receipt").replaceChildren();
   $("actual").value = feedback.actual;
-  const receipt = `Counted as ${feedback.actual === answer.label ? "right" : "wrong"} in version ${answer.version}'s live accuracy.`;
-  const trouble = feedback.failure?.timedOut ? "The server did not answer, but may still count it." : feedback.failure?.message;
+  const { label, version } = feedback.answer;
+  const receipt = `Counted as ${feedback.actual === label ? "right" : "wrong"} in version ${version}'s live accuracy.`;
+  const trouble = feedback.failure && feedback.mayCount ? "The server did not answer, but may still count it." : feedback.failure?.message;
   $("receipt").textContent = trouble ?? (feedback.isSending ? "Sending…" : receipt);
 });
