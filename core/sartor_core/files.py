@@ -18,6 +18,7 @@ _IMAGE_START = re.compile(
     rb"\x89PNG|\xff\xd8\xff|GIF8|BM....\0|II\*\0|MM\0\*|RIFF....WEBP|....ftyp(hei|avi|mif)",
     re.DOTALL,
 )
+_NUMBERED = re.compile(r"(\d{1,5})[\s:,]+(.+)")
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 
 
@@ -36,14 +37,26 @@ def read_at_most(path: Path, limit: int) -> bytes:
 
 
 def read_names(text: str) -> tuple[list[str], list[Path]]:
-    """Names separated by commas, or one to a line in a file. Also gives any file that it read."""
-    if "," in text or not Path(text).is_file():
+    """Names separated by commas, or a file of them. Also gives any file that it read."""
+    if not os.path.isfile(text):  # noqa: PTH113 - unlike Path's, it takes text of any length
         return [name.strip() for name in text.split(",")], []
     try:
         lines = Path(text).read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise BadInput(f"{text} is not UTF-8 text") from error
-    return [line.strip() for line in lines if line.strip()], [Path(text)]
+    names = [line.strip() for line in lines if line.strip()]
+    if len(names) == 1:
+        names = [name.strip() for name in names[0].split(",")]
+    return _without_numbers(names), [Path(text)]
+
+
+def _without_numbers(lines: list[str]) -> list[str]:
+    """Teachable Machine writes "0 cat" and "1 dog". In "0 cm" and "1 cm" the number is the name."""
+    matches = filter(None, map(_NUMBERED.fullmatch, lines))
+    names = {int(match[1]): match[2] for match in matches}
+    if set(names) == set(range(len(lines))) and len(set(names.values())) > 0.9 * len(lines):
+        return [names[number] for number in range(len(lines))]
+    return lines
 
 
 @contextmanager

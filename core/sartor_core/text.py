@@ -1,8 +1,10 @@
 """Keeps users' text from acting as anything but text."""
 
+import re
 import unicodedata
 
 _JOINERS_AND_MARKS = "\u200c\u200d\u200e\u200f\u061c"  # part of spelling in Persian, for one
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _HARMLESS = ("Zs", "Co", "Cn")  # spaces of any width, and characters that Python does not know
 
 
@@ -23,6 +25,11 @@ def _is_harmless(character: str) -> bool:
 def shortened(text: str, limit: int) -> str:
     text = printable(text)
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def cause_of(error: BaseException, limit: int = 400) -> str:
+    """What went wrong in another library, on one line."""
+    return shortened(" ".join(_COLOUR_CODE.sub("", str(error)).split()), limit)
 
 
 def quoted(text: object, limit: int = 80) -> str:

@@ -77,6 +77,39 @@ def test_files_are_taken_and_other_tensors_get_advice(each_server, fashion, expe
                 client.infer("softmax", wrong)
 
 
+@pytest.mark.parametrize("way", ["grpc", "binary", "json"])
+def test_the_classification_extension(server, fashion, expected, way):
+    module = triton_grpc if way == "grpc" else triton_http
+    options = {} if way == "grpc" else {"binary_data": way == "binary"}
+
+    def best(count, images=fashion.images[:5]):
+        wanted = module.InferRequestedOutput("probabilities", class_count=count, **options)
+        result = client.infer("softmax", tensor(module, images), outputs=[wanted])
+        return result.as_numpy("probabilities").astype(str)
+
+    address = server.target if way == "grpc" else server.url.removeprefix("http://")
+    with module.InferenceServerClient(address) as client:
+        for texts, row in zip(best(2), expected, strict=False):
+            for text, at in zip(texts, np.argsort(-row)[:2], strict=True):
+                score, rest = text.split(":", 1)
+                assert rest == f"{at}:{fashion.classes[at]}"
+                assert float(score) == pytest.approx(row[at], abs=1e-5)
+        assert best(99).shape == (5, 10)
+        for count, images in (-1, fashion.images[:1]), (10, fashion.images):
+            with pytest.raises(InferenceServerException, match="classes"):
+                best(count, images)
+
+
+def test_plain_http_gives_the_top_classes(server, fashion, expected):
+    def answer(top):
+        return json.loads(server.http(f"/v1/classify?top={top}", png(fashion.images[0]))[1])
+
+    names = [fashion.classes[at] for at in np.argsort(-expected[0])]
+    assert list(answer(3)["predictions"][0]["probabilities"]) == names[:3]
+    assert list(answer(99)["predictions"][0]["probabilities"]) == names
+    assert all("`top`" in answer(top)["error"] for top in (0, -1, "x"))
+
+
 @pytest.mark.parametrize("count", [2, 5000])
 def test_typed_contents_get_both_typed_and_raw_answers(each_server, fashion, expected, count):
     request = triton_grpc.service_pb2.ModelInferRequest(model_name="softmax")

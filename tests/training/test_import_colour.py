@@ -12,8 +12,10 @@ from torch import nn
 from torchvision import transforms
 
 from sartor_core.inference.session import Session
+from sartor_training.hub import sources
+from sartor_training.pretrained.extractor import extractors
 from tests.harness import card_of, sartor
-from tests.shapes import KINDS, picture, saved
+from tests.shapes import KINDS, picture, saved, write_shapes
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("here")]
 
@@ -70,7 +72,7 @@ def test_flags_that_cannot_fit_are_explained():
     for flags, message in [
         (["--crop", 9], "give a --crop that fits"),
         (["--resize", 4], "smaller than the model's 8×8 colour"),
-        (["--mean", "1,2"], "three as R,G,B"),
+        (["--mean", "1,2"], "each of three channels"),
         (["--fill", 0.5], "for grey models"),
     ]:
         assert message in sartor("import", "net.onnx", "--input-max", 1, *flags, status=2).stderr
@@ -113,13 +115,87 @@ def test_a_transformers_model_in_a_folder(transformers_model):
     assert "configuration says" in sartor("import", "birds", "--mean", 0, status=2).stderr
 
 
-def test_preprocessing_that_we_cannot_repeat_is_refused(transformers_model):
+def answers_as_its_pipeline(network, processor, mode="RGB", **saving):
+    network.save_pretrained("net", **saving)
+    processor.save_pretrained("net")
+    sartor("import", "net")
+    network.register_forward_hook(lambda _module, _input, output: output.logits)
+    expected = own(
+        network, lambda image: processor(image.convert(mode), return_tensors="pt").pixel_values[0]
+    )
+    np.testing.assert_allclose(served("models/net.onnx"), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("MobileViT", {"size": {"shortest_edge": 80}, "crop_size": 64}),  # swaps red and blue
+        ("EfficientNet", {"size": {"height": 72, "width": 72}, "rescale_offset": True}),
+        ("ViT", {"size": 28, "image_mean": 0.3, "image_std": 0.2}),
+        ("ConvNext", {"size": {"shortest_edge": 48}}),
+    ],
+)
+def test_import_and_backbone_both_follow_the_pipeline(transformers_model, kind, settings, here):
     import transformers
 
-    transformers.MobileViTImageProcessor(size={"shortest_edge": 288}).save_pretrained(
-        "birds"
-    )  # it swaps red and blue
+    network, processor = transformers_model[0], getattr(transformers, f"{kind}ImageProcessor")
+    answers_as_its_pipeline(network, processor := processor(**settings))
+
+    image = Image.new("RGB", (64, 64), (200, 90, 30))
+    with torch.no_grad():
+        pixels = processor(image, return_tensors="pt").pixel_values
+        expected = network.resnet(pixels[..., :1, :1].expand(1, 3, 64, 64)).pooler_output
+    extractor = extractors(sources.find("net", ""), (64, 64, 3))[-1]
+    features = extractor.session.run(np.asarray(image)[None])
+    np.testing.assert_allclose(features, expected.flatten(1), rtol=1e-3, atol=1e-3)
+
+
+def test_a_small_grey_transformer_in_shards():
+    import transformers
+
+    small = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.BeitConfig(
+        image_size=32, patch_size=8, num_channels=1, use_relative_position_bias=True, **small
+    )
+    processor = transformers.ViTImageProcessor(size=32, image_mean=0.3, image_std=0.2)
+    network = transformers.BeitForImageClassification(config)
+    nn.init.normal_(network.classifier.weight)
+    answers_as_its_pipeline(network, processor, "L", max_shard_size="100KB")
+    assert not Path("net/model.safetensors").exists()
+
+
+def test_preprocessing_that_we_cannot_repeat_is_refused_for_both(transformers_model, here):
+    import transformers
+
+    padding = {"size": 40, "do_center_crop": True, "crop_size": {"height": 72, "width": 72}}
+    transformers.ViTImageProcessor(**padding).save_pretrained("birds")
     assert "cannot repeat" in sartor("import", "birds", status=2).stderr
+    flags = ["--data", write_shapes(here / "shapes", 4), "--backbone", "birds"]
+    assert "cannot repeat" in sartor("train", *flags, status=2).stderr
+
+
+def test_labels_may_rename_a_models_classes_but_not_move_them(transformers_model):
+    for names in ("heron,crane,stork", "Heron,b,c"):
+        assert "contradicts" in sartor("import", "birds", "--labels", names, status=2).stderr
+    sartor("import", "birds", "--labels", "Kranich,heron,Kran")
+    assert card_of("models/birds.onnx").labels == ["Kranich", "heron", "Kran"]
+
+
+@pytest.mark.parametrize(
+    ("task", "reason"), [("multi_label_classification", "multi-label"), ("regression", "numbers")]
+)
+def test_other_tasks_are_refused(transformers_model, task, reason):
+    transformers_model[0].config.problem_type = task
+    transformers_model[0].save_pretrained("birds")
+    assert reason in sartor("import", "birds", status=2).stderr
+
+
+def test_a_thousand_classes_are_not_taken_for_imagenets():
+    import timm
+
+    timm.models.save_for_hf(timm.create_model("test_resnet"), "net", safe_serialization=True)
+    sartor("import", "net")
+    assert card_of("models/net.onnx").labels[:2] == ["0", "1"]
 
 
 def test_pickles_and_a_models_own_code_never_run(transformers_model, here):

@@ -8,12 +8,14 @@ import numpy as np
 
 from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput
+from sartor_core.limits import MAX_FILE_PIXELS
 from sartor_core.text import dimensions
 
 Shape = tuple[int, ...]  # of one image: (H, W) in grey, and (H, W, 3) in RGB
 LARGEST_SMALL_SIDE = 64  # larger images count as photos
 
 Interpolation = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
+Rounding = Literal["even", "down"]
 Ground = Literal["dark", "light"]
 # "subject": one subject on a plain ground, cropped and centred.
 # "in-place": a subject on a plain ground, whose size and place in the frame matter.
@@ -37,9 +39,18 @@ class Scaling:
     resize: list[int] | None = None  # the shorter side, or height and width; else the model's size
     interpolation: Interpolation = "bicubic"
     # Where the margin is odd, torchvision rounds half of it to even, and transformers down.
-    rounding: Literal["even", "down"] = "even"
+    rounding: Rounding = "even"
     # A large file is decoded smaller, down to this many times the size that is needed.
     oversampling: int = 1
+
+    @classmethod
+    def faithful(
+        cls, resize: list[int], interpolation: Interpolation, rounding: Rounding = "even"
+    ) -> Self:
+        """For a model that learned from files decoded whole. At this margin its labels stay the
+        same; picking single pixels allows none."""
+        least = MAX_FILE_PIXELS**0.5 if interpolation == "nearest" else 512
+        return cls(resize, interpolation, rounding, max(4, math.ceil(least / max(resize))))
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,13 @@ class Answers:
         """A flag that the model does not give is never set."""
         return {name: np.zeros(len(self), bool) for name in FLAGS} | self.flags
 
+    def ranked(self, count: int) -> Integers:
+        """[N, count]: each image's label, and then its next likeliest classes."""
+        order, count = -self.probabilities, min(count, self.probabilities.shape[1])
+        order[np.arange(len(self)), self.label_ids] = -np.inf
+        best = np.sort(np.argpartition(order, count - 1)[:, :count])
+        return np.take_along_axis(best, np.take_along_axis(order, best, 1).argsort(stable=True), 1)
+
     def rows(self, chosen: slice) -> "Answers":
         extras, failures = self.extras, self.failures
         if extras:

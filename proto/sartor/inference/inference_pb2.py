@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n sartor/inference/inference.proto\x12\x10sartor.inference\"\x13\n\x11ServerLiveRequest\"\"\n\x12ServerLiveResponse\x12\x0c\n\x04live\x18\x01 \x01(\x08\"\x14\n\x12ServerReadyRequest\"$\n\x13ServerReadyResponse\x12\r\n\x05ready\x18\x01 \x01(\x08\"2\n\x11ModelReadyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"#\n\x12ModelReadyResponse\x12\r\n\x05ready\x18\x01 \x01(\x08\"\x17\n\x15ServerMetadataRequest\"K\n\x16ServerMetadataResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x12\n\nextensions\x18\x03 \x03(\t\"5\n\x14ModelMetadataRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\x9b\x02\n\x15ModelMetadataResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x03(\t\x12\x10\n\x08platform\x18\x03 \x01(\t\x12\x46\n\x06inputs\x18\x04 \x03(\x0b\x32\x36.sartor.inference.ModelMetadataResponse.TensorMetadata\x12G\n\x07outputs\x18\x05 \x03(\x0b\x32\x36.sartor.inference.ModelMetadataResponse.TensorMetadata\x1a?\n\x0eTensorMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\"3\n\x12ModelConfigRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xad\x04\n\x13ModelConfigResponse\x12<\n\x06\x63onfig\x18\x01 \x01(\x0b\x32,.sartor.inference.ModelConfigResponse.Config\x1a\x66\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x41\n\tdata_type\x18\x02 \x01(\x0e\x32..sartor.inference.ModelConfigResponse.DataType\x12\x0c\n\x04\x64ims\x18\x04 \x03(\x03\x1ag\n\x06Output\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x41\n\tdata_type\x18\x02 \x01(\x0e\x32..sartor.inference.ModelConfigResponse.DataType\x12\x0c\n\x04\x64ims\x18\x03 \x03(\x03\x1a\xba\x01\n\x06\x43onfig\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08platform\x18\x02 \x01(\t\x12\x16\n\x0emax_batch_size\x18\x04 \x01(\x05\x12:\n\x05input\x18\x05 \x03(\x0b\x32+.sartor.inference.ModelConfigResponse.Input\x12<\n\x06output\x18\x06 \x03(\x0b\x32,.sartor.inference.ModelConfigResponse.Output\"J\n\x08\x44\x61taType\x12\x10\n\x0cTYPE_INVALID\x10\x00\x12\r\n\tTYPE_BOOL\x10\x01\x12\x0e\n\nTYPE_UINT8\x10\x02\x12\r\n\tTYPE_FP32\x10\x0b\"D\n\x13InferTensorContents\x12\x15\n\ruint_contents\x18\x04 \x03(\r\x12\x16\n\x0e\x62ytes_contents\x18\x08 \x03(\x0c\"\xdf\x04\n\x11ModelInferRequest\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x44\n\x06inputs\x18\x05 \x03(\x0b\x32\x34.sartor.inference.ModelInferRequest.InferInputTensor\x12O\n\x07outputs\x18\x06 \x03(\x0b\x32>.sartor.inference.ModelInferRequest.InferRequestedOutputTensor\x12\x1a\n\x12raw_input_contents\x18\x07 \x03(\x0c\x1az\n\x10InferInputTensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x37\n\x08\x63ontents\x18\x05 \x01(\x0b\x32%.sartor.inference.InferTensorContents\x1a\xe3\x01\n\x1aInferRequestedOutputTensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x62\n\nparameters\x18\x02 \x03(\x0b\x32N.sartor.inference.ModelInferRequest.InferRequestedOutputTensor.ParametersEntry\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .sartor.inference.InferParameter:\x02\x38\x01\"\x10\n\x0eInferParameter\"\x83\x03\n\x12ModelInferResponse\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12G\n\x07outputs\x18\x05 \x03(\x0b\x32\x36.sartor.inference.ModelInferResponse.InferOutputTensor\x12\x1b\n\x13raw_output_contents\x18\x06 \x03(\x0c\x1a\xcf\x01\n\x11InferOutputTensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12Q\n\x08\x63ontents\x18\x05 \x01(\x0b\x32?.sartor.inference.ModelInferResponse.InferOutputTensor.Contents\x1a\x38\n\x08\x43ontents\x12\x15\n\rbool_contents\x18\x01 \x03(\x08\x12\x15\n\rfp32_contents\x18\x06 \x03(\x02\"o\n\x18ModelStreamInferResponse\x12\x15\n\rerror_message\x18\x01 \x01(\t\x12<\n\x0einfer_response\x18\x02 \x01(\x0b\x32$.sartor.inference.ModelInferResponse2\x89\x06\n\x14GRPCInferenceService\x12W\n\nServerLive\x12#.sartor.inference.ServerLiveRequest\x1a$.sartor.inference.ServerLiveResponse\x12Z\n\x0bServerReady\x12$.sartor.inference.ServerReadyRequest\x1a%.sartor.inference.ServerReadyResponse\x12W\n\nModelReady\x12#.sartor.inference.ModelReadyRequest\x1a$.sartor.inference.ModelReadyResponse\x12\x63\n\x0eServerMetadata\x12\'.sartor.inference.ServerMetadataRequest\x1a(.sartor.inference.ServerMetadataResponse\x12`\n\rModelMetadata\x12&.sartor.inference.ModelMetadataRequest\x1a\'.sartor.inference.ModelMetadataResponse\x12Z\n\x0bModelConfig\x12$.sartor.inference.ModelConfigRequest\x1a%.sartor.inference.ModelConfigResponse\x12W\n\nModelInfer\x12#.sartor.inference.ModelInferRequest\x1a$.sartor.inference.ModelInferResponse\x12g\n\x10ModelStreamInfer\x12#.sartor.inference.ModelInferRequest\x1a*.sartor.inference.ModelStreamInferResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n sartor/inference/inference.proto\x12\x10sartor.inference\"\x13\n\x11ServerLiveRequest\"\"\n\x12ServerLiveResponse\x12\x0c\n\x04live\x18\x01 \x01(\x08\"\x14\n\x12ServerReadyRequest\"$\n\x13ServerReadyResponse\x12\r\n\x05ready\x18\x01 \x01(\x08\"2\n\x11ModelReadyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"#\n\x12ModelReadyResponse\x12\r\n\x05ready\x18\x01 \x01(\x08\"\x17\n\x15ServerMetadataRequest\"K\n\x16ServerMetadataResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x12\n\nextensions\x18\x03 \x03(\t\"5\n\x14ModelMetadataRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\x9b\x02\n\x15ModelMetadataResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x03(\t\x12\x10\n\x08platform\x18\x03 \x01(\t\x12\x46\n\x06inputs\x18\x04 \x03(\x0b\x32\x36.sartor.inference.ModelMetadataResponse.TensorMetadata\x12G\n\x07outputs\x18\x05 \x03(\x0b\x32\x36.sartor.inference.ModelMetadataResponse.TensorMetadata\x1a?\n\x0eTensorMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\"3\n\x12ModelConfigRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\x98\x05\n\x13ModelConfigResponse\x12<\n\x06\x63onfig\x18\x01 \x01(\x0b\x32,.sartor.inference.ModelConfigResponse.Config\x1a\xa4\x01\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x41\n\tdata_type\x18\x02 \x01(\x0e\x32..sartor.inference.ModelConfigResponse.DataType\x12<\n\x06\x66ormat\x18\x03 \x01(\x0e\x32,.sartor.inference.ModelConfigResponse.Format\x12\x0c\n\x04\x64ims\x18\x04 \x03(\x03\x1ag\n\x06Output\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x41\n\tdata_type\x18\x02 \x01(\x0e\x32..sartor.inference.ModelConfigResponse.DataType\x12\x0c\n\x04\x64ims\x18\x03 \x03(\x03\x1a\xba\x01\n\x06\x43onfig\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08platform\x18\x02 \x01(\t\x12\x16\n\x0emax_batch_size\x18\x04 \x01(\x05\x12:\n\x05input\x18\x05 \x03(\x0b\x32+.sartor.inference.ModelConfigResponse.Input\x12<\n\x06output\x18\x06 \x03(\x0b\x32,.sartor.inference.ModelConfigResponse.Output\"J\n\x08\x44\x61taType\x12\x10\n\x0cTYPE_INVALID\x10\x00\x12\r\n\tTYPE_BOOL\x10\x01\x12\x0e\n\nTYPE_UINT8\x10\x02\x12\r\n\tTYPE_FP32\x10\x0b\"*\n\x06\x46ormat\x12\x0f\n\x0b\x46ORMAT_NONE\x10\x00\x12\x0f\n\x0b\x46ORMAT_NHWC\x10\x01\"D\n\x13InferTensorContents\x12\x15\n\ruint_contents\x18\x04 \x03(\r\x12\x16\n\x0e\x62ytes_contents\x18\x08 \x03(\x0c\"\xdf\x04\n\x11ModelInferRequest\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x44\n\x06inputs\x18\x05 \x03(\x0b\x32\x34.sartor.inference.ModelInferRequest.InferInputTensor\x12O\n\x07outputs\x18\x06 \x03(\x0b\x32>.sartor.inference.ModelInferRequest.InferRequestedOutputTensor\x12\x1a\n\x12raw_input_contents\x18\x07 \x03(\x0c\x1az\n\x10InferInputTensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x37\n\x08\x63ontents\x18\x05 \x01(\x0b\x32%.sartor.inference.InferTensorContents\x1a\xe3\x01\n\x1aInferRequestedOutputTensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x62\n\nparameters\x18\x02 \x03(\x0b\x32N.sartor.inference.ModelInferRequest.InferRequestedOutputTensor.ParametersEntry\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .sartor.inference.InferParameter:\x02\x38\x01\"%\n\x0eInferParameter\x12\x13\n\x0bint64_param\x18\x02 \x01(\x03\"\x9b\x03\n\x12ModelInferResponse\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12G\n\x07outputs\x18\x05 \x03(\x0b\x32\x36.sartor.inference.ModelInferResponse.InferOutputTensor\x12\x1b\n\x13raw_output_contents\x18\x06 \x03(\x0c\x1a\xe7\x01\n\x11InferOutputTensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12Q\n\x08\x63ontents\x18\x05 \x01(\x0b\x32?.sartor.inference.ModelInferResponse.InferOutputTensor.Contents\x1aP\n\x08\x43ontents\x12\x15\n\rbool_contents\x18\x01 \x03(\x08\x12\x15\n\rfp32_contents\x18\x06 \x03(\x02\x12\x16\n\x0e\x62ytes_contents\x18\x08 \x03(\x0c\"o\n\x18ModelStreamInferResponse\x12\x15\n\rerror_message\x18\x01 \x01(\t\x12<\n\x0einfer_response\x18\x02 \x01(\x0b\x32$.sartor.inference.ModelInferResponse2\x89\x06\n\x14GRPCInferenceService\x12W\n\nServerLive\x12#.sartor.inference.ServerLiveRequest\x1a$.sartor.inference.ServerLiveResponse\x12Z\n\x0bServerReady\x12$.sartor.inference.ServerReadyRequest\x1a%.sartor.inference.ServerReadyResponse\x12W\n\nModelReady\x12#.sartor.inference.ModelReadyRequest\x1a$.sartor.inference.ModelReadyResponse\x12\x63\n\x0eServerMetadata\x12\'.sartor.inference.ServerMetadataRequest\x1a(.sartor.inference.ServerMetadataResponse\x12`\n\rModelMetadata\x12&.sartor.inference.ModelMetadataRequest\x1a\'.sartor.inference.ModelMetadataResponse\x12Z\n\x0bModelConfig\x12$.sartor.inference.ModelConfigRequest\x1a%.sartor.inference.ModelConfigResponse\x12W\n\nModelInfer\x12#.sartor.inference.ModelInferRequest\x1a$.sartor.inference.ModelInferResponse\x12g\n\x10ModelStreamInfer\x12#.sartor.inference.ModelInferRequest\x1a*.sartor.inference.ModelStreamInferResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -58,35 +58,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELCONFIGREQUEST']._serialized_start=703
   _globals['_MODELCONFIGREQUEST']._serialized_end=754
   _globals['_MODELCONFIGRESPONSE']._serialized_start=757
-  _globals['_MODELCONFIGRESPONSE']._serialized_end=1314
-  _globals['_MODELCONFIGRESPONSE_INPUT']._serialized_start=842
-  _globals['_MODELCONFIGRESPONSE_INPUT']._serialized_end=944
-  _globals['_MODELCONFIGRESPONSE_OUTPUT']._serialized_start=946
-  _globals['_MODELCONFIGRESPONSE_OUTPUT']._serialized_end=1049
-  _globals['_MODELCONFIGRESPONSE_CONFIG']._serialized_start=1052
-  _globals['_MODELCONFIGRESPONSE_CONFIG']._serialized_end=1238
-  _globals['_MODELCONFIGRESPONSE_DATATYPE']._serialized_start=1240
-  _globals['_MODELCONFIGRESPONSE_DATATYPE']._serialized_end=1314
-  _globals['_INFERTENSORCONTENTS']._serialized_start=1316
-  _globals['_INFERTENSORCONTENTS']._serialized_end=1384
-  _globals['_MODELINFERREQUEST']._serialized_start=1387
-  _globals['_MODELINFERREQUEST']._serialized_end=1994
-  _globals['_MODELINFERREQUEST_INFERINPUTTENSOR']._serialized_start=1642
-  _globals['_MODELINFERREQUEST_INFERINPUTTENSOR']._serialized_end=1764
-  _globals['_MODELINFERREQUEST_INFERREQUESTEDOUTPUTTENSOR']._serialized_start=1767
-  _globals['_MODELINFERREQUEST_INFERREQUESTEDOUTPUTTENSOR']._serialized_end=1994
-  _globals['_MODELINFERREQUEST_INFERREQUESTEDOUTPUTTENSOR_PARAMETERSENTRY']._serialized_start=1911
-  _globals['_MODELINFERREQUEST_INFERREQUESTEDOUTPUTTENSOR_PARAMETERSENTRY']._serialized_end=1994
-  _globals['_INFERPARAMETER']._serialized_start=1996
-  _globals['_INFERPARAMETER']._serialized_end=2012
-  _globals['_MODELINFERRESPONSE']._serialized_start=2015
-  _globals['_MODELINFERRESPONSE']._serialized_end=2402
-  _globals['_MODELINFERRESPONSE_INFEROUTPUTTENSOR']._serialized_start=2195
-  _globals['_MODELINFERRESPONSE_INFEROUTPUTTENSOR']._serialized_end=2402
-  _globals['_MODELINFERRESPONSE_INFEROUTPUTTENSOR_CONTENTS']._serialized_start=2346
-  _globals['_MODELINFERRESPONSE_INFEROUTPUTTENSOR_CONTENTS']._serialized_end=2402
-  _globals['_MODELSTREAMINFERRESPONSE']._serialized_start=2404
-  _globals['_MODELSTREAMINFERRESPONSE']._serialized_end=2515
-  _globals['_GRPCINFERENCESERVICE']._serialized_start=2518
-  _globals['_GRPCINFERENCESERVICE']._serialized_end=3295
+  _globals['_MODELCONFIGRESPONSE']._serialized_end=1421
+  _globals['_MODELCONFIGRESPONSE_INPUT']._serialized_start=843
+  _globals['_MODELCONFIGRESPONSE_INPUT']._serialized_end=1007
+  _globals['_MODELCONFIGRESPONSE_OUTPUT']._serialized_start=1009
+  _globals['_MODELCONFIGRESPONSE_OUTPUT']._serialized_end=1112
+  _globals['_MODELCONFIGRESPONSE_CONFIG']._serialized_start=1115
+  _globals['_MODELCONFIGRESPONSE_CONFIG']._serialized_end=1301
+  _globals['_MODELCONFIGRESPONSE_DATATYPE']._serialized_start=1303
+  _globals['_MODELCONFIGRESPONSE_DATATYPE']._serialized_end=1377
+  _globals['_MODELCONFIGRESPONSE_FORMAT']._serialized_start=1379
+  _globals['_MODELCONFIGRESPONSE_FORMAT']._serialized_end=1421
+  _globals['_INFERTENSORCONTENTS']._serialized_start=1423
+  _globals['_INFERTENSORCONTENTS']._serialized_end=1491
+  _globals['_MODELINFERREQUEST']._serialized_start=1494
+  _globals['_MODELINFERREQUEST']._serialized_end=2101
+  _globals['_MODELINFERREQUEST_INFERINPUTTENSOR']._serialized_start=1749
+  _globals['_MODELINFERREQUEST_INFERINPUTTENSOR']._serialized_end=1871
+  _globals['_MODELINFERREQUEST_INFERREQUESTEDOUTPUTTENSOR']._serialized_start=1874
+  _globals['_MODELINFERREQUEST_INFERREQUESTEDOUTPUTTENSOR']._serialized_end=2101
+  _globals['_MODELINFERREQUEST_INFERREQUESTEDOUTPUTTENSOR_PARAMETERSENTRY']._serialized_start=2018
+  _globals['_MODELINFERREQUEST_INFERREQUESTEDOUTPUTTENSOR_PARAMETERSENTRY']._serialized_end=2101
+  _globals['_INFERPARAMETER']._serialized_start=2103
+  _globals['_INFERPARAMETER']._serialized_end=2140
+  _globals['_MODELINFERRESPONSE']._serialized_start=2143
+  _globals['_MODELINFERRESPONSE']._serialized_end=2554
+  _globals['_MODELINFERRESPONSE_INFEROUTPUTTENSOR']._serialized_start=2323
+  _globals['_MODELINFERRESPONSE_INFEROUTPUTTENSOR']._serialized_end=2554
+  _globals['_MODELINFERRESPONSE_INFEROUTPUTTENSOR_CONTENTS']._serialized_start=2474
+  _globals['_MODELINFERRESPONSE_INFEROUTPUTTENSOR_CONTENTS']._serialized_end=2554
+  _globals['_MODELSTREAMINFERRESPONSE']._serialized_start=2556
+  _globals['_MODELSTREAMINFERRESPONSE']._serialized_end=2667
+  _globals['_GRPCINFERENCESERVICE']._serialized_start=2670
+  _globals['_GRPCINFERENCESERVICE']._serialized_end=3447
 # @@protoc_insertion_point(module_scope)

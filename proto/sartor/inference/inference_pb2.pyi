@@ -296,15 +296,30 @@ class ModelConfigResponse(_message.Message):
     TYPE_UINT8: ModelConfigResponse.DataType.ValueType  # 2
     TYPE_FP32: ModelConfigResponse.DataType.ValueType  # 11
 
+    class _Format:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _FormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[ModelConfigResponse._Format.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        FORMAT_NONE: ModelConfigResponse._Format.ValueType  # 0
+        FORMAT_NHWC: ModelConfigResponse._Format.ValueType  # 1
+
+    class Format(_Format, metaclass=_FormatEnumTypeWrapper): ...
+    FORMAT_NONE: ModelConfigResponse.Format.ValueType  # 0
+    FORMAT_NHWC: ModelConfigResponse.Format.ValueType  # 1
+
     @_typing.final
     class Input(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         NAME_FIELD_NUMBER: _builtins.int
         DATA_TYPE_FIELD_NUMBER: _builtins.int
+        FORMAT_FIELD_NUMBER: _builtins.int
         DIMS_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         data_type: Global___ModelConfigResponse.DataType.ValueType
+        format: Global___ModelConfigResponse.Format.ValueType
         @_builtins.property
         def dims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
         def __init__(
@@ -312,11 +327,12 @@ class ModelConfigResponse(_message.Message):
             *,
             name: _builtins.str = ...,
             data_type: Global___ModelConfigResponse.DataType.ValueType = ...,
+            format: Global___ModelConfigResponse.Format.ValueType = ...,
             dims: _abc.Iterable[_builtins.int] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["data_type", b"data_type", "dims", b"dims", "name", b"name"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["data_type", b"data_type", "dims", b"dims", "format", b"format", "name", b"name"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -524,16 +540,20 @@ Global___ModelInferRequest: _TypeAlias = ModelInferRequest  # noqa: Y015
 
 @_typing.final
 class InferParameter(_message.Message):
-    """Only the names of parameters are read."""
+    """The only value that is read is the count of the classification extension."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    INT64_PARAM_FIELD_NUMBER: _builtins.int
+    int64_param: _builtins.int
     def __init__(
         self,
+        *,
+        int64_param: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["int64_param", b"int64_param"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -553,19 +573,23 @@ class ModelInferResponse(_message.Message):
 
             BOOL_CONTENTS_FIELD_NUMBER: _builtins.int
             FP32_CONTENTS_FIELD_NUMBER: _builtins.int
+            BYTES_CONTENTS_FIELD_NUMBER: _builtins.int
             @_builtins.property
             def bool_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
             @_builtins.property
             def fp32_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+            @_builtins.property
+            def bytes_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
             def __init__(
                 self,
                 *,
                 bool_contents: _abc.Iterable[_builtins.bool] | None = ...,
                 fp32_contents: _abc.Iterable[_builtins.float] | None = ...,
+                bytes_contents: _abc.Iterable[_builtins.bytes] | None = ...,
             ) -> None: ...
             _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
             def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-            _ClearFieldArgType: _TypeAlias = _typing.Literal["bool_contents", b"bool_contents", "fp32_contents", b"fp32_contents"]  # noqa: Y015
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["bool_contents", b"bool_contents", "bytes_contents", b"bytes_contents", "fp32_contents", b"fp32_contents"]  # noqa: Y015
             def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
             def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,11 +4,14 @@ import base64
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
+from itertools import repeat
 from typing import Any
 
+from sartor_core.arrays import Integers
 from sartor_core.errors import BadInput, BlankImage
 from sartor_core.inference.answers import PICTURES, Answers
 from sartor_core.protocol.wire import Buffer
+from sartor_core.text import quoted
 from sartor_server.calls.call import Call, Route
 from sartor_server.engine.engine import Engine
 from sartor_server.models.served_model import ServedModel
@@ -16,12 +19,14 @@ from sartor_server.protocols import forms
 from sartor_server.protocols.http import Endpoint, Request, Response, json_response
 from sartor_server.protocols.open_inference.rules import version_number
 
-_OPTIONS = ("model", "version", "digest", "pictures")
+_OPTIONS = ("model", "version", "digest", "pictures", "top")
 
 
 async def classify(engine: Engine, call: Call, request: Request) -> Response:
     """Label one image file, or each file of a form."""
-    name, version, digest, _ = (request.arguments.get(option, "") for option in _OPTIONS)
+    name, version, digest, _, top = (request.arguments.get(option, "") for option in _OPTIONS)
+    if top and not (top.isdecimal() and len(top) < 10 and int(top)):
+        raise BadInput(f"`top` is {quoted(top)}; it must be a number of classes, from 1")
     wants_pictures = request.is_on("pictures")
     model = await engine.choose(call, name, version_number(version), digest)
     files = await _files(engine, call, request.body)
@@ -29,7 +34,8 @@ async def classify(engine: Engine, call: Call, request: Request) -> Response:
     answers = await engine.classify_files(call, files, wants_pictures)
     if len(files) == 1 and answers.failures:
         raise copy(answers.failures[0])  # or it and this frame would keep each other alive
-    predictions = [_prediction(model, answers, at) for at in range(len(files))]
+    shown = answers.ranked(int(top)) if top else repeat(None, len(files))
+    predictions = [_prediction(model, answers, at, classes) for at, classes in enumerate(shown)]
     identity = {"model": model.name, "version": model.version, "digest": model.digest}
     return json_response(identity | {"predictions": predictions})
 
@@ -48,14 +54,22 @@ async def _files(engine: Engine, call: Call, body: Buffer) -> Sequence[Buffer]:
     return [body]
 
 
-def _prediction(model: ServedModel, answers: Answers, at: int) -> dict[str, Any]:
+def _prediction(
+    model: ServedModel, answers: Answers, at: int, classes: Integers | None
+) -> dict[str, Any]:
     if error := answers.failures.get(at):
         return {"error": str(error), "blank": isinstance(error, BlankImage)}
+    labels, probabilities = model.card.labels, answers.probabilities[at]
+    by_name = (
+        zip(labels, probabilities, strict=True)
+        if classes is None
+        else ((labels[each], probabilities[each]) for each in classes)
+    )
     prediction = {
-        "label": model.card.labels[answers.label_ids[at]],
+        "label": labels[answers.label_ids[at]],
         "label_id": answers.label_ids[at],
         "confidence": answers.confidences[at],
-        "probabilities": dict(zip(model.card.labels, answers.probabilities[at], strict=True)),
+        "probabilities": dict(by_name),
     } | {name: bool(flag[at]) for name, flag in answers.flags.items()}
     if PICTURES in answers.extras:
         prediction["picture"] = base64.b64encode(answers.extras[PICTURES][at].data).decode()

@@ -50,6 +50,7 @@ _PARAMETERS = {
     "version": ({"type": "integer", "minimum": 1}, "By default, the live one or its canary."),
     "digest": (_TEXT, "Only the model with this digest may answer."),
     "pictures": (_FLAG, "Also return the pixels that the model saw."),
+    "top": ({"type": "integer", "minimum": 1}, "Give only this many classes, likeliest first."),
     "loaded_only": (_FLAG, "Leave out the versions that are only stored."),
 }
 _REQUESTS = {

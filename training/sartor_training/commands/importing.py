@@ -31,7 +31,7 @@ def _per_channel(
     kind: click.ParamType[float] = POSITIVE if option.name == "std" else click.FLOAT
     values = [kind.convert(part.strip(), option, _context) for part in text.split(",")]
     if len(values) not in (1, 3):
-        raise click.BadParameter("give one number, or three as R,G,B")
+        raise click.BadParameter("give one number, or one for each of three channels")
     return values
 
 
@@ -43,10 +43,20 @@ def _per_channel(
     help="The value that stands for white, before --mean and --std: usually 1 or 255.",
 )
 @click.option(
-    "--mean", callback=_per_channel, help="Subtracted from each scaled pixel: one number or R,G,B."
+    "--mean",
+    callback=_per_channel,
+    help="Subtracted from each scaled pixel: one number, or one for each channel.",
 )
 @click.option(
-    "--std", callback=_per_channel, help="Divides each pixel after --mean: one number or R,G,B."
+    "--std",
+    callback=_per_channel,
+    help="Divides each pixel after --mean: one number, or one for each channel.",
+)
+@click.option(
+    "--bgr/--rgb",
+    default=None,
+    help="The model's order of channels, which --mean and --std follow.  "
+    "[default: what suits --data, else RGB]",
 )
 @click.option(
     "--resize",
@@ -79,7 +89,8 @@ def _per_channel(
 @click.option(
     "--framing",
     type=click.Choice(["subject", "full"]),
-    help="Cut a photo's subject out, or keep the whole frame.  [default: what suits --data]",
+    help="Cut a photo's subject out (in colour, its middle), or keep the whole frame.  "
+    "[default: what suits --data]",
 )
 @options.transposed
 @data_option(f"Measure and calibrate the model on this. {DATA_HELP}")
@@ -100,11 +111,9 @@ def import_(source: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     given = {name: value for name, value in flags.items() if value is not None}
     if is_onnx:
         IN_FILE.convert(source, None, click.get_current_context())
-        if "input_max" not in given:
-            raise click.UsageError("an ONNX file needs --input-max: usually 1 or 255")
-        path, choices = out or Path("models", file.stem + ".onnx"), Choices(**given)
+        path = out or Path("models", file.stem + ".onnx")
         check_outputs({"--out": path}, [file, *foreign.weight_files(file)])
-        original = foreign.read(file, choices)
+        original, choices = foreign.read(file, given)
     else:
         if extra := [name for name in given if name not in _FOR_THE_HUB]:
             flag = extra[0].replace("_", "-")

@@ -1,6 +1,7 @@
 """Builds ONNX graphs that keep the model contract. It needs onnx, but not torch."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -18,6 +19,17 @@ _NEWEST_IR_VERSION = 10  # that every supported onnxruntime reads
 SEVEN_BITS = 63
 
 Operand = str | NDArray[Any] | np.generic
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """A network takes (pixel / 255 × white − mean) / std. Those have one value, or one for each
+    channel in the network's own order."""
+
+    white: float
+    mean: Sequence[float]
+    std: Sequence[float]
+    bgr: bool = False
 
 
 class Graph:
@@ -51,11 +63,15 @@ class Graph:
             return self.floats(self.Unsqueeze(INPUT, np.array([1])))
         return self.floats(self.Transpose(INPUT, perm=[0, 3, 1, 2]))
 
-    def normalised(self, white: float, mean: Sequence[float], std: Sequence[float]) -> str:
-        """(pixel / 255 × white − mean) / std, channels first. Each has one value or three."""
-        pixels = self.Mul(self.channels_first(), np.float32(white / 255))
-        offset, spread = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (mean, std))
-        return self.Div(self.Sub(pixels, offset), spread)
+    def normalised(self, wanted: Normalisation) -> str:
+        """The images as a network takes them, channels first."""
+        pixels = self.Mul(self.channels_first(), np.float32(wanted.white / 255))
+        if wanted.bgr:
+            pixels = self.Gather(pixels, np.array([2, 1, 0]), axis=1)
+        mean, std = (
+            np.array(values, "f").reshape(-1, 1, 1) for values in (wanted.mean, wanted.std)
+        )
+        return self.Div(self.Sub(pixels, mean), std)
 
     def embedded(
         self, model: ModelProto, batch: str, shape: Sequence[int], one_by_one: bool

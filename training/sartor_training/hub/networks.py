@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -10,12 +10,12 @@ from types import ModuleType
 
 import onnx
 import torch
-from PIL import Image
-from torch import Tensor, nn
+from torch import nn
 
 from sartor_core.errors import BadModel, SartorError
 from sartor_core.imaging.preprocessing import Preprocessing, Shape, channels_in
-from sartor_core.text import shortened
+from sartor_core.text import cause_of
+from sartor_training.export.graph import Normalisation
 from sartor_training.hub.sources import Source
 
 _OPSET = 20  # the first with Gelu, which onnxruntime runs as one operator
@@ -25,11 +25,8 @@ _OPSET = 20  # the first with Gelu, which onnxruntime runs as one operator
 class Network:
     module: nn.Module  # from normalised pixels [1, channels, H, W] to logits or features [1, K]
     preprocessing: Preprocessing
-    white: float  # a pixel is (value / 255 × white − mean) / std
-    mean: list[float]
-    std: list[float]
-    labels: list[str]
-    pipeline: Callable[[Image.Image], Tensor]  # its own library's preprocessing
+    normalisation: Normalisation
+    labels: list[str] | None = None  # of a classifier
 
 
 def classifier(source: Source) -> Network:
@@ -76,6 +73,9 @@ def explained(action: str) -> Iterator[None]:
     except SartorError:
         raise
     except Exception as error:
-        raise BadModel(f"{action}: {shortened(' '.join(str(error).split()), 400)}") from error
+        # torch's exporter wraps the cause in pages of advice.
+        is_wrapper = isinstance(error, torch.onnx.OnnxExporterError)
+        cause = (is_wrapper and error.__cause__) or error
+        raise BadModel(f"{action}: {cause_of(cause)}") from error
     finally:
         logging.disable(logging.NOTSET)

@@ -6,16 +6,18 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from sartor_core.errors import BadInput
-from sartor_core.text import quoted, shortened
+from sartor_core.text import cause_of, quoted
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+_SHARDS = f"{WEIGHTS}.index.json"  # lists the files of weights that are too large for one
+_NO_PICKLES = "Weights in other formats are not loaded, since those can run code"
 _README, _PREPROCESSING = "README.md", "preprocessor_config.json"
-_NAME = re.compile(r"(?P<repository>\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(?P<revision>[\w.-]+))?")
+_NAME = re.compile(r"(?P<repository>\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(?P<revision>[\w./-]+))?")
 _LICENCE = re.compile(r"^license: *['\"]?([\w.+-]+)", re.MULTILINE)
 
 
@@ -27,15 +29,33 @@ class Source:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads((self.folder / CONFIG).read_bytes()))
-        except (OSError, ValueError, TypeError) as error:
-            raise BadInput(f"cannot read {self.folder / CONFIG}: {error}") from error
+        return _read(self.folder / CONFIG)
+
+    @property
+    def settings(self) -> list[dict[str, Any]]:
+        """All that decides its answers, besides its weights."""
+        return [self.config] if self.is_timm else [self.config, _read(self.folder / _PREPROCESSING)]
+
+    @cached_property
+    def front_matter(self) -> str:
+        """The head of its README, where the hub keeps licences, tags and data sets."""
+        with suppress(OSError, IndexError):
+            return (self.folder / _README).read_text("utf-8", "replace").split("---")[1]
+        return ""
+
+    @property
+    def weights(self) -> list[str]:
+        if (self.folder / WEIGHTS).exists() or not (self.folder / _SHARDS).exists():
+            return [WEIGHTS]
+        return sorted(set(_read(self.folder / _SHARDS).get("weight_map", {}).values()))
 
     @cached_property
     def digest(self) -> str:
-        with (self.folder / WEIGHTS).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        whole = hashlib.sha256()
+        for name in self.weights:
+            with (self.folder / name).open("rb") as file:
+                hashlib.file_digest(file, lambda: whole)
+        return whole.hexdigest()
 
     @property
     def is_timm(self) -> bool:
@@ -44,15 +64,16 @@ class Source:
 
     @property
     def files(self) -> list[Path]:
-        return [self.folder / name for name in (CONFIG, WEIGHTS, _README, _PREPROCESSING)]
+        return [
+            self.folder / name for name in (CONFIG, _README, _PREPROCESSING, _SHARDS, *self.weights)
+        ]
 
     def credit(self) -> dict[str, str | None]:
         """What a model's card records of it."""
         # The README is the one that publishers keep current: DINOv2's config has an older licence.
         licence = self.config.get("pretrained_cfg", {}).get("license", "unknown")
-        with suppress(OSError):
-            if stated := _LICENCE.search((self.folder / _README).read_text("utf-8", "replace")):
-                licence = stated[1]
+        if stated := _LICENCE.search(self.front_matter):
+            licence = stated[1]
         return {
             "source": self.name,
             "revision": self.revision,
@@ -61,27 +82,47 @@ class Source:
         }
 
 
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise BadInput(f"cannot read {path}: {error}") from error
+
+
 def find(name: str, advice: str, revision: str | None = None) -> Source:
     """`name` is a folder, a timm name or OWNER/NAME, the last two with an optional @REVISION."""
     if (folder := Path(name).expanduser()).is_dir():
-        if missing := [name for name in (CONFIG, WEIGHTS) if not (folder / name).is_file()]:
-            raise BadInput(
-                f"{folder} lacks {' and '.join(missing)}. Weights in other formats are not "
-                "loaded, since those can run code"
-            )
-        return Source(folder, folder.resolve().name)
+        source = Source(folder, folder.resolve().name)
+        if missing := [name for name in (CONFIG, *source.weights) if not (folder / name).is_file()]:
+            raise BadInput(f"{folder} lacks {' and '.join(missing)}. {_NO_PICKLES}")
+        return source
     if not (parts := _NAME.fullmatch(name.removeprefix("hf:"))):
         raise BadInput(f"{quoted(name)} is neither a folder nor a name on the Hugging Face hub")
     repository = parts["repository"] if "/" in parts["repository"] else _on_hub(parts["repository"])
     try:
         return _download(repository, parts["revision"] or revision)
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the OS's
-        reason = shortened(str(error).strip().partition("\n")[0], 200)
         raise BadInput(
-            f"cannot get {repository} from the Hugging Face hub ({reason}). "
-            f"If the name is right and there is no network, copy its {CONFIG} and {WEIGHTS} "
-            f"from the hub to a folder, and {advice}"
+            f"cannot get {repository} from the Hugging Face hub: {_explained(error, advice)}"
         ) from error
+
+
+def _explained(error: Exception, advice: str) -> str:
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.GatedRepoError):
+        return "it is gated. Accept its terms on the hub, and set HF_TOKEN to your access token"
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return "there is no such model. If it is private, set HF_TOKEN to your access token"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "it has no such revision"
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        name = error.response.url.path.rpartition("/")[2]
+        return f"it has no {WEIGHTS}. {_NO_PICKLES}" if WEIGHTS in name else f"it has no {name}"
+    return (
+        f"{cause_of(error, 200).rstrip('.')}. If the name is right and there is no network, copy "
+        f"its {CONFIG} and {WEIGHTS} from the hub to a folder, and {advice}"
+    )
 
 
 def _on_hub(timm_name: str) -> str:
@@ -96,14 +137,19 @@ def _on_hub(timm_name: str) -> str:
 def _download(repository: str, revision: str | None) -> Source:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import errors, hf_hub_download
 
     folder = Path(hf_hub_download(repository, CONFIG, revision=revision)).parent
-    commit = folder.name  # so that all the files are of one revision
-    hf_hub_download(repository, WEIGHTS, revision=commit)
-    source = Source(folder, f"hf:{repository}", commit)
+    source = Source(folder, f"hf:{repository}", folder.name)
+    get = partial(hf_hub_download, repository, revision=source.revision)  # all of one commit
+    try:
+        get(WEIGHTS)
+    except errors.EntryNotFoundError:
+        get(_SHARDS)
+        for name in source.weights:
+            get(name)
     if not source.is_timm:
-        hf_hub_download(repository, _PREPROCESSING, revision=commit)
+        get(_PREPROCESSING)
     with suppress(Exception):  # not every model has one
-        hf_hub_download(repository, _README, revision=commit)
+        get(_README)
     return source

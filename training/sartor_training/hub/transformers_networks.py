@@ -7,8 +7,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sartor_core.errors import BadModel
-from sartor_core.imaging.preprocessing import Interpolation, Preprocessing, Scaling
+from sartor_core.imaging.preprocessing import Interpolation, Preprocessing, Scaling, shape_of
 from sartor_training.hub.networks import Network
+from sartor_training.hub.pipelines import normalisation_of
 from sartor_training.hub.sources import Source
 
 _SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
@@ -30,7 +31,7 @@ def classifier(source: Source) -> Network:
     if missing:
         raise BadModel(f"{source.name} has no trained classifier; it can be a --backbone")
     labels = [model.config.id2label[at] for at in range(model.config.num_labels)]
-    return _described(_OneOutput(model, "logits"), source, labels)
+    return _described(model, "logits", source, labels)
 
 
 def backbone(source: Source, _side: int) -> Network:
@@ -39,7 +40,7 @@ def backbone(source: Source, _side: int) -> Network:
         model.pooler = _FirstToken()
     if any("pooler" not in name for name in missing):
         raise BadModel(f"{source.name} lacks the weights {sorted(missing)[:3]}")
-    return _described(_OneOutput(model, "pooler_output"), source, [])
+    return _described(model, "pooler_output", source)
 
 
 class _FirstToken(nn.Module):
@@ -50,31 +51,32 @@ class _FirstToken(nn.Module):
 def _create(kind: Any, source: Source) -> tuple[Any, list[str]]:
     transformers.logging.disable_progress_bar()
     model, loading = kind.from_pretrained(
-        source.folder, use_safetensors=True, output_loading_info=True, **_SAFELY
+        source.folder,
+        use_safetensors=True,
+        output_loading_info=True,
+        attn_implementation="eager",  # the others do not all export
+        **_SAFELY,
     )
     return model.float().eval(), [
         name for name in loading["missing_keys"] if "num_batches" not in name
     ]
 
 
-def _described(module: nn.Module, source: Source, labels: list[str]) -> Network:
+def _described(model: Any, output: str, source: Source, labels: list[str] | None = None) -> Network:
     processor = transformers.AutoImageProcessor.from_pretrained(source.folder, **_SAFELY)
-    config = processor.to_dict()
+    config, is_grey = processor.to_dict(), getattr(model.config, "num_channels", 3) == 1
 
     def pipeline(image: Image.Image) -> Tensor:
-        pixels: Tensor = processor(image, return_tensors="pt")["pixel_values"][0]
+        options = {"do_convert_rgb": False} if is_grey else {}
+        pixels: Tensor = processor(image, return_tensors="pt", **options)["pixel_values"][0]
         return pixels
 
-    channels, height, width = pipeline(Image.new("RGB", (640, 480))).shape
+    channels, height, width = pipeline(Image.new("L" if is_grey else "RGB", (640, 480))).shape
     interpolation = cast(Interpolation, Image.Resampling(config["resample"]).name.lower())
-    preprocessing = Preprocessing.whole(
-        (height, width, channels), Scaling(_resize(config), interpolation, "down")
-    )
-    white = 255 * config["rescale_factor"] if config.get("do_rescale") else 255
-    if not config.get("do_normalize"):
-        return Network(module, preprocessing, white, [0.0], [1.0], labels, pipeline)
-    mean, std = list(config["image_mean"]), list(config["image_std"])
-    return Network(module, preprocessing, white, mean, std, labels, pipeline)
+    scaling = Scaling.faithful(_resize(config), interpolation, "down")
+    preprocessing = Preprocessing.whole(shape_of(height, width, channels), scaling)
+    normalisation = normalisation_of(pipeline, preprocessing, source.name)
+    return Network(_OneOutput(model, output), preprocessing, normalisation, labels)
 
 
 def _resize(config: dict[str, Any]) -> list[int]:

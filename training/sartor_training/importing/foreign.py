@@ -3,19 +3,17 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
-from onnx import inliner, version_converter
 
-from sartor_core.errors import BadModel, SartorError
+from sartor_core.errors import BadInput, BadModel, SartorError
 from sartor_core.imaging.preprocessing import Shape
-from sartor_core.model.model_file import STANDARD_DOMAINS
-from sartor_core.text import quoted
-from sartor_training.export.graph import OPSET
-from sartor_training.importing import layouts, outputs
+from sartor_core.progress import remark
+from sartor_core.text import cause_of
+from sartor_training.importing import layouts, outputs, recorded
 from sartor_training.importing.choices import Choices
-
-_NEWEST_OPSET = 21  # that every supported onnxruntime runs
+from sartor_training.importing.modernising import runnable, sort_nodes
 
 
 @dataclass(frozen=True)
@@ -27,26 +25,44 @@ class Foreign:
     labeller: onnx.ModelProto | None  # the same model with its label as the output, if it has one
     declared: list[str] | None  # its classes, where the file lists them
     digest: str
+    scores_one_class: bool = False  # the second of two; `wrap` adds the first
 
 
-def read(path: Path, choices: Choices) -> Foreign:
+def read(path: Path, flags: dict[str, Any]) -> tuple[Foreign, Choices]:
+    """What the `flags` leave open is taken from the file."""
     try:
         model = onnx.load(path, format="protobuf")  # with any weights in files beside it
-        return of_model(model, hashlib.sha256(model.SerializeToString()).hexdigest(), choices)
+        known = _merged(recorded.choices_in(model), flags)
+        digest = hashlib.sha256(model.SerializeToString()).hexdigest()
+        original = of_model(model, digest, choices := Choices(**known))
+        if "input_max" not in known:
+            raise BadInput("it does not record its pixels' range; give --input-max, often 1 or 255")
+        return original, choices
     except SartorError as error:
         raise type(error)(f"cannot import {path}: {error}") from error
     except Exception as error:  # onnx raises many unrelated types
-        raise BadModel(f"{path} is not a usable ONNX model: {error}") from error
+        raise BadModel(f"{path} is not a usable ONNX model: {cause_of(error)}") from error
+
+
+def _merged(own: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    if flags.keys() & {"resize", "crop"}:
+        own = {name: value for name, value in own.items() if name not in ("framing", "size")}
+    for name in ("input_max", "bgr"):
+        if name in own and flags.get(name, own[name]) != own[name]:
+            remark(f"The file records {name} = {own[name]}, but your flag is used.")
+    return own | flags
 
 
 def of_model(model: onnx.ModelProto, digest: str, choices: Choices) -> Foreign:
     _keep_one_input(model.graph)
+    sort_nodes(model.graph)
     model.ir_version = max(model.ir_version, 4)  # earlier ones list weights as inputs
-    declared, label = outputs.declared_classes(model.graph), outputs.label_of(model.graph)
+    declared = choices.classes or outputs.declared_classes(model.graph)
+    label = outputs.label_of(model.graph)
     scores = outputs.scores_of(model.graph, choices.scores)
-    labeller = _runnable(outputs.with_one_output(model, label)) if label else None
+    labeller = runnable(outputs.with_one_output(model, label)) if label else None
     outputs.follow_svm_votes(model.graph)
-    model = _runnable(outputs.with_one_output(model, scores))
+    model = runnable(outputs.with_one_output(model, scores))
 
     batch, *axes = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim]
     shape, input_shape = layouts.find([max(length, 0) for length in axes], choices)
@@ -63,33 +79,6 @@ def weight_files(path: Path) -> list[Path]:
         return []
     entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
     return list({path.parent / entry.value for entry in entries if entry.key == "location"})
-
-
-def _runnable(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The model in standard operators, of a version that the server runs."""
-    if model.functions:
-        model = inliner.inline_local_functions(model)
-    if private := {
-        node.op_type for node in model.graph.node if node.domain.encode() not in STANDARD_DOMAINS
-    }:
-        raise BadModel(
-            f"it uses operators outside the ONNX standard, {quoted(sorted(private))}, which the "
-            "server does not run. Export it without onnxruntime's optimisations and, if it is "
-            "quantised, with quant_format=QuantFormat.QDQ"
-        )
-    standard = [opset for opset in model.opset_import if opset.domain.encode() in STANDARD_DOMAINS]
-    del model.opset_import[:]
-    model.opset_import.extend(standard)
-    version = next((opset.version for opset in standard if opset.domain in ("", "ai.onnx")), OPSET)
-    if version == (wanted := min(max(version, OPSET), _NEWEST_OPSET)):
-        return model
-    try:
-        return version_converter.convert_version(model, wanted)
-    except Exception as error:
-        raise BadModel(
-            f"its opset {version} cannot be converted to {wanted}; export it with opset "
-            f"{OPSET} to {_NEWEST_OPSET}. onnx says: {str(error).rpartition('failed: ')[2]}"
-        ) from error
 
 
 def _keep_one_input(graph: onnx.GraphProto) -> None:

@@ -1,19 +1,18 @@
 """Works out, from a foreign model's input, which images it takes and how files become those."""
 
 import math
+from dataclasses import replace
 
 from sartor_core.errors import BadInput, BadModel
 from sartor_core.imaging.preprocessing import (
     LARGEST_SMALL_SIDE,
+    Framing,
     Scaling,
     Shape,
     described,
     shape_of,
 )
 from sartor_training.importing.choices import Choices
-
-# The model learned from files that were decoded whole. At this margin the labels stay the same.
-OVERSAMPLING = 4
 
 
 def find(axes: list[int], choices: Choices) -> tuple[Shape, list[int]]:
@@ -40,6 +39,8 @@ def find(axes: list[int], choices: Choices) -> tuple[Shape, list[int]]:
         raise BadInput(f"its input has the shape {shown}; give a {flag} that fits it")
     if not in_colour and max(len(choices.mean), len(choices.std)) > 1:
         raise BadInput("it takes grey images, so --mean and --std take one number each")
+    if not in_colour and choices.bgr:
+        raise BadInput("it takes grey images, so --bgr does not apply")
     filled = dict(zip(sides, wanted, strict=True))
     input_shape = [filled.get(at, length) for at, length in enumerate(axes)]
     return shape_of(height, width, 3 if in_colour else 1), input_shape
@@ -54,14 +55,22 @@ def scaling_for(shape: Shape, choices: Choices) -> Scaling | None:
     is_small = max(shape[:2]) <= LARGEST_SMALL_SIDE
     if len(shape) == 2 and (is_small or is_cut_out) and not (side or choices.interpolation):
         return None
-    if choices.fill or choices.transposed or (choices.framing == "subject" and not side):
-        raise BadInput(
-            "--fill, --transposed and --framing subject are for grey models without --resize "
-            "or --crop. To crop a photo's middle, give --resize"
-        )
+    if choices.fill or choices.transposed:
+        raise BadInput("--fill and --transposed are for grey models without --resize or --crop")
     if side and side < max(shape[:2]):
         raise BadInput(f"--resize {side} is smaller than the model's {described(shape)} images")
-    resize = [side] if side else None
-    if side and choices.framing == "full":
-        resize = [side, side]
-    return Scaling(resize, choices.interpolation or "bilinear", oversampling=OVERSAMPLING)
+    if choices.framing == "subject" or (side and not choices.framing):
+        resize = [side or max(shape[:2])]
+    else:
+        resize = [side, side] if side else list(shape[:2])
+    return Scaling.faithful(resize, choices.interpolation or "bilinear")
+
+
+def alternatives(shape: Shape, choices: Choices) -> list[Choices]:
+    """The ways to feed a colour model that are still open, with the default first."""
+    if len(shape) == 2 or choices.scaling:
+        return [choices]
+    is_framed = choices.framing or choices.resize or choices.crop
+    framings: list[Framing | None] = [choices.framing] if is_framed else ["full", "subject"]
+    orders = [False, True] if choices.bgr is None else [choices.bgr]
+    return [replace(choices, bgr=bgr, framing=framing) for bgr in orders for framing in framings]

@@ -13,6 +13,7 @@ from sartor_training.export.graph import Graph
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _LABELS = (TensorProto.INT64, TensorProto.INT32, TensorProto.STRING)
+_RESHAPING = ("Cast", "Constant", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _SCORE_NAME = re.compile(r"score|logit|prob|softmax", re.IGNORECASE)
 
 
@@ -32,8 +33,24 @@ def scores_of(graph: GraphProto, name: str | None) -> ValueInfoProto:
         )
     likely = [name for name in found if len(found) == 1 or _SCORE_NAME.search(name)]
     if name in found or (not name and len(likely) == 1):
-        return found[name or likely[0]]
+        return _flat(found[name or likely[0]])
     raise BadModel(f"say which of {quoted(list(found), 300)} has the class scores, with --scores")
+
+
+def _flat(scores: ValueInfoProto) -> ValueInfoProto:
+    axes = [axis.dim_value for axis in scores.type.tensor_type.shape.dim]
+    if sum(length > 1 for length in axes[1:]) > 1:
+        raise BadModel(
+            f"its output has the shape {axes}, as for boxes or pictures, and a classifier gives "
+            "one score for each class"
+        )
+    return scores
+
+
+def ends_in_sigmoid(graph: GraphProto) -> bool:
+    """Of a graph with one output."""
+    steps = (node.op_type for node in reversed(graph.node) if node.op_type not in _RESHAPING)
+    return next(steps, None) == "Sigmoid"
 
 
 def label_of(graph: GraphProto) -> ValueInfoProto | None:
@@ -53,7 +70,7 @@ def with_one_output(model: onnx.ModelProto, output: ValueInfoProto) -> onnx.Mode
     for node in reversed(model.graph.node):
         if needed.intersection(node.output):
             nodes.append(node)
-            needed.update(_inputs_of(node))
+            needed.update(inputs_of(node))
     weights = [tensor for tensor in model.graph.initializer if tensor.name in needed]
     graph = helper.make_graph(nodes[::-1], "imported", model.graph.input, [output], weights)
     return helper.make_model(
@@ -64,12 +81,12 @@ def with_one_output(model: onnx.ModelProto, output: ValueInfoProto) -> onnx.Mode
     )
 
 
-def _inputs_of(node: NodeProto) -> Iterator[str]:
+def inputs_of(node: NodeProto) -> Iterator[str]:
     yield from node.input
     for attribute in node.attribute:  # a branch or a loop's body may use any name around it
         for body in (attribute.g, *attribute.graphs):
             yield from (entry.name for entry in body.output)
-            yield from (name for inner in body.node for name in _inputs_of(inner))
+            yield from (name for inner in body.node for name in inputs_of(inner))
 
 
 def declared_classes(graph: GraphProto) -> list[str] | None:

@@ -1,8 +1,9 @@
 """Fills an imported model's card from a data set: its classes, its form and its figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,17 +20,26 @@ from sartor_core.inference.answers import Answers
 from sartor_core.inference.runner import answers_from
 from sartor_core.inference.session import Session
 from sartor_core.model.card import Card, Provenance
-from sartor_core.statistics.metrics import Outcomes
+from sartor_core.statistics.metrics import Difference, Outcomes
 from sartor_core.text import quoted, shortened
 from sartor_training.fitting import validation
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.wrapping import SMALLEST_PROBABILITY
 
 
+class Guess(NamedTuple):
+    """One way to feed the model."""
+
+    choices: Choices
+    card: Card
+    graph: bytes  # returns the model's own scores
+
+
 @dataclass(frozen=True)
 class Trial:
-    """The model on the data, under one guess at its class order and its framing."""
+    """The model on the data, under one guess at its class order and its input."""
 
+    choices: Choices
     card: Card
     test: Examples  # at the size of the card's form
     outcomes: Outcomes
@@ -37,30 +47,19 @@ class Trial:
     notes: list[str]
 
 
-def best_trial(
-    card: Card, graph: bytes, data: Data, choices: Choices, is_named: bool, file_names_classes: bool
-) -> Trial:
-    """`graph` returns the model's own scores. The classes may have names, even from its file."""
-    session, trials, faults = Session(graph, usable_cpus()), [], []
-    for preprocessing, examples in _readings(card, data, choices):
-        for labels in _orders(card.labels, examples, is_named):
-            numbers = numbers_for(labels, numbers_in(examples)) if choices.labels else None
-            provenance = Provenance(
-                Path(str(data)).name,
-                built_in=datasets.is_built_in(data),
-                fingerprint=examples.fingerprint(),
-                classes=labels,
-                photo_keys="pixels",
-                numbers=(card.data and card.data.numbers) or numbers,
-            )
-            candidate = replace(card, labels=labels, preprocessing=preprocessing, data=provenance)
-            try:
-                trials.append(_tried(candidate, session, examples))
-            except BadInput as error:
-                faults.append(error)
-    if not trials:
-        raise faults[0]
-    best = max(trials, key=lambda trial: trial.outcomes.accuracy)
+def best_trial(guesses: Iterable[Guess], data: Data, file_names_classes: bool) -> Trial:
+    """The first guess is the default."""
+    trials = [_best_reading(guess, data, file_names_classes) for guess in guesses]
+    best = max(trials, key=_accuracy)
+    # Swapping the channels of a model that takes RGB would be no harmless slip of chance.
+    usual = max(
+        (trial for trial in trials if trial.choices.bgr == trials[0].choices.bgr), key=_accuracy
+    )
+    if Difference.between(usual.outcomes.right, best.outcomes.right).verdict != "better":
+        best = usual
+    if len(trials) > 1:
+        figures = "; ".join(f"{_flags(trial.choices)}: {_accuracy(trial):.1%}" for trial in trials)
+        best = replace(best, notes=[f"Tried {figures}. Chose {_flags(best.choices)}.", *best.notes])
     if (order := best.outcomes.better_order()) is not None:
         if file_names_classes:
             raise BadInput(
@@ -78,6 +77,39 @@ def best_trial(
     return best
 
 
+def _accuracy(trial: Trial) -> float:
+    return trial.outcomes.accuracy
+
+
+def _flags(choices: Choices) -> str:
+    order = "--bgr" if choices.bgr else "--rgb"
+    return f"{order} --framing {choices.framing}" if choices.framing else order
+
+
+def _best_reading(guess: Guess, data: Data, file_names_classes: bool) -> Trial:
+    choices, card, graph = guess
+    session, trials, faults = Session(graph, usable_cpus()), [], []
+    for preprocessing, examples in _readings(card, data, choices):
+        for labels in _orders(card.labels, examples, bool(choices.labels) or file_names_classes):
+            numbers = numbers_for(labels, numbers_in(examples)) if choices.labels else None
+            provenance = Provenance(
+                Path(str(data)).name,
+                built_in=datasets.is_built_in(data),
+                fingerprint=examples.fingerprint(),
+                classes=labels,
+                photo_keys="pixels",
+                numbers=(card.data and card.data.numbers) or numbers,
+            )
+            candidate = replace(card, labels=labels, preprocessing=preprocessing, data=provenance)
+            try:
+                trials.append(_tried(choices, candidate, session, examples))
+            except BadInput as error:
+                faults.append(error)
+    if not trials:
+        raise faults[0]
+    return max(trials, key=_accuracy)
+
+
 def calibrated(trial: Trial) -> tuple[float, Answers]:
     """The temperature, and the answers as they are under one fitted to the other images."""
     logits, labels = trial.logits, trial.test.labels
@@ -92,14 +124,15 @@ def calibrated(trial: Trial) -> tuple[float, Answers]:
     return validation.best_temperature(logits, labels), answers
 
 
-def _tried(card: Card, session: Session, examples: Examples) -> Trial:
+def _tried(choices: Choices, card: Card, session: Session, examples: Examples) -> Trial:
     test, notes = fitted_to(card, examples)
     if test.source not in datasets.BUILT_IN:
         test = replace(test, groups=copies(test))
     logits = session.run(card.resized(test.images))
     if card.recipe["output"] == "probabilities":
         logits = np.log(logits.clip(min=SMALLEST_PROBABILITY))
-    return Trial(card, test, Outcomes.of(test.labels, validation.softmax(logits)), logits, notes)
+    outcomes = Outcomes.of(test.labels, validation.softmax(logits))
+    return Trial(choices, card, test, outcomes, logits, notes)
 
 
 def _readings(card: Card, data: Data, choices: Choices) -> Iterator[tuple[Preprocessing, Examples]]:

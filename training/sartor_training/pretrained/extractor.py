@@ -32,7 +32,7 @@ from sartor_training.hub.sources import Source
 if TYPE_CHECKING:
     from sartor_training.hub.networks import Network
 
-_GRAPH_VERSION = 2  # raise it when the graphs change, so that cached ones are not used
+_GRAPH_VERSION = 3  # raise it when the graphs change, so that cached ones are not used
 _WORTH_INT8 = 1.15  # times as fast
 
 
@@ -74,7 +74,7 @@ class Extractor:
 
 def extractors(source: Source, shape: Shape) -> list[Extractor]:
     """The fastest first, and the float graph last."""
-    about = json.dumps([_GRAPH_VERSION, source.digest, source.config, shape]).encode()
+    about = json.dumps([_GRAPH_VERSION, source.digest, source.settings, shape]).encode()
     folder = cache_folder() / "backbones" / hashlib.sha256(about).hexdigest()[:32]
     # Each file is named for its checksum, so that a damaged one is made again.
     paths = sorted(folder.glob("*-*.onnx"), reverse=True)
@@ -105,7 +105,7 @@ def _export(source: Source, shape: Shape) -> list[Extractor]:
 
 def wrapped(model: onnx.ModelProto, network: "Network", shape: Shape) -> bytes:
     graph = Graph(shape, None)
-    pixels = graph.normalised(network.white, network.mean, network.std)
+    pixels = graph.normalised(network.normalisation)
     # Image by image, since int8 takes its scale from all that it is given at once.
     features = graph.Flatten(graph.embedded(model, pixels, [3, *shape[:2]], one_by_one=True))
     return bytes(graph.finish(features).SerializeToString())

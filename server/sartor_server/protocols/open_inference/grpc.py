@@ -1,6 +1,6 @@
 """inference.GRPCInferenceService."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from sartor.inference import inference_pb2 as pb
 from sartor_core.errors import BadInput, ModelNotFound
+from sartor_core.inference.answers import PROBABILITIES
 from sartor_core.protocol import wire
 from sartor_core.protocol.wire import Buffer
 from sartor_server.calls.call import Call, Route
@@ -42,6 +43,7 @@ class _Request(NamedTuple):
     problem: str | None  # with the tensor
     contents: Buffer  # its typed data, where that is not sent raw
     wanted: tuple[str, ...]  # outputs
+    class_count: int  # to list in place of the probabilities
 
 
 def _parse(message: Buffer) -> _Request:
@@ -51,20 +53,25 @@ def _parse(message: Buffer) -> _Request:
     described = _Tensor.FromString(rest)
     tensor = rules.Tensor(described.name, described.datatype, tuple(described.shape[:9]))
     further = max(len(request.inputs), len(request.raw_input_contents))
+    class_count = 0
     if not (problem := rules.input_problem(len(inputs) + further, tensor)):
         for output in request.outputs:
-            rules.check_output(output.name, output.parameters)
+            count = output.parameters.get(rules.CLASSIFICATION, pb.InferParameter()).int64_param
+            rules.check_output(output.name, output.parameters, count)
+            class_count = class_count or count
     wanted = tuple(dict.fromkeys(output.name for output in request.outputs))
     version = rules.version_number(request.model_version)
     contents = wire.joined(bulk.get(_CONTENTS, []))
-    return _Request(request.id, request.model_name, version, tensor, problem, contents, wanted)
+    return _Request(
+        request.id, request.model_name, version, tensor, problem, contents, wanted, class_count
+    )
 
 
 _read = envelopes.Parser(_RAW_INPUT, _parse).read
 
 
 async def infer(engine: Engine, call: Call, message: Buffer) -> bytes:
-    (request_id, name, version, tensor, problem, contents, wanted), raw = _read(message)
+    (request_id, name, version, tensor, problem, contents, wanted, count), raw = _read(message)
     model = await engine.choose(call, name, version)
     if problem:
         raise rules.wrong_input(problem, model.card.shape)
@@ -73,9 +80,12 @@ async def infer(engine: Engine, call: Call, message: Buffer) -> bytes:
     answers = await rules.infer(engine, call, tensor, data)
 
     outputs = rules.outputs(answers, wanted)
+    if count:
+        outputs[PROBABILITIES] = rules.classified(answers, model.card.labels, count)
+    # Of the clients that send typed data, some read typed data and some raw.
+    if count or raw is None:
+        return _built(model.slot, request_id, outputs, also_typed=raw is None)
     head, prefixes = _head(model.slot, answers.probabilities.shape, *outputs)
-    if raw is None:  # of the clients that send typed data, some read typed data and some raw
-        head = _with_typed_contents(head, outputs.values())
     if request_id:
         head += b"".join(wire.field(_Response.ID_FIELD_NUMBER, request_id.encode()))
     pieces: list[Any] = [head]
@@ -94,10 +104,18 @@ def _head(slot: Slot, shape: tuple[int, ...], *names: str) -> tuple[bytes, list[
     return response.SerializeToString(), prefixes
 
 
-def _with_typed_contents(head: bytes, outputs: Iterable[NDArray[Any]]) -> bytes:
-    response = _Response.FromString(head)
-    for tensor, values in zip(response.outputs, outputs, strict=True):
-        tensor.contents.MergeFromString(b"".join(wire.array_field(_TYPED[tensor.datatype], values)))
+def _built(
+    slot: Slot, request_id: str, outputs: dict[str, NDArray[Any]], also_typed: bool
+) -> bytes:
+    response = _Response(model_name=slot.name, model_version=str(slot.version), id=request_id)
+    for name, values in outputs.items():
+        tensor = response.outputs.add(**rules.tensor_of(name, values)._asdict())
+        response.raw_output_contents.append(rules.raw(values))
+        if also_typed and tensor.datatype == "BYTES":
+            tensor.contents.bytes_contents.extend(map(str.encode, values.flat))
+        elif also_typed:
+            field = wire.array_field(_TYPED[tensor.datatype], values)
+            tensor.contents.MergeFromString(b"".join(field))
     return response.SerializeToString()
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sartor_core.errors import BadInput, Unavailable
 from sartor_core.imaging.preprocessing import Shape
+from sartor_core.inference.answers import PROBABILITIES
 from sartor_core.protocol import wire
 from sartor_server.calls.call import Call, Route
 from sartor_server.engine.engine import Engine
@@ -26,6 +27,7 @@ class _Inference(NamedTuple):
     binary_size: int
     wanted: dict[str, bool]  # the outputs that were named, and whether each is to be binary
     all_binary: bool  # for those that were not
+    class_count: int  # to list in place of the probabilities
     is_binary: bool  # its answer's JSON has no id and no values, and so is always the same
 
 
@@ -49,32 +51,39 @@ async def infer(engine: Engine, call: Call, request: Request) -> Response:
     if asked.is_binary:
         headers, head = _binary_head(model.slot, shape, *outputs)
         return Response(headers, b"".join([head, *outputs.values()]))  # type: ignore[list-item]
-    in_binary = [name for name in outputs if asked.wanted.get(name, asked.all_binary)]
-    listed = {name: values.ravel() for name, values in outputs.items() if name not in in_binary}
-    headers, head = _head(model.slot, rules.described(outputs, shape), listed, asked.id)
-    return Response(headers, b"".join([head, *(outputs[name].data for name in in_binary)]))
+    if count := asked.class_count:
+        outputs[PROBABILITIES] = rules.classified(answers, model.card.labels, count)
+    tensors, in_binary = [], []
+    for name, values in outputs.items():
+        entry = rules.tensor_of(name, values)._asdict()
+        if asked.wanted.get(name, asked.all_binary):
+            in_binary.append(rules.raw(values))
+            tensors.append(entry | {"parameters": {"binary_data_size": len(in_binary[-1])}})
+        else:
+            flat = values.ravel()
+            tensors.append(entry | {"data": flat.tolist() if flat.dtype == object else flat})
+    headers, head = _head(model.slot, tensors, asked.id)
+    return Response(headers, b"".join([head, *in_binary]))
 
 
 def _head(
-    slot: Slot, tensors: list[rules.Tensor], listed: dict[str, Any], request_id: str | None
+    slot: Slot, entries: list[dict[str, Any]], request_id: str | None
 ) -> tuple[Headers, bytes]:
-    """An answer's JSON, which has the `listed` values. Any others follow it."""
-    entries = [
-        tensor._asdict() | {"data": listed[tensor.name]}
-        if tensor.name in listed
-        else tensor._asdict() | {"parameters": {"binary_data_size": tensor.size}}
-        for tensor in tensors
-    ]
+    """An answer's JSON. The values of any binary outputs follow it."""
     answer = {"model_name": slot.name, "model_version": str(slot.version), "outputs": entries}
     text = json_response(answer if request_id is None else answer | {"id": request_id}).body
-    if len(listed) == len(tensors):
+    if all("data" in entry for entry in entries):
         return JSON, text
     return [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(text))], text
 
 
 @envelopes.cached
 def _binary_head(slot: Slot, shape: tuple[int, ...], *names: str) -> tuple[Headers, bytes]:
-    return _head(slot, rules.described(names, shape), {}, None)
+    entries = [
+        tensor._asdict() | {"parameters": {"binary_data_size": tensor.size}}
+        for tensor in rules.described(names, shape)
+    ]
+    return _head(slot, entries, None)
 
 
 @envelopes.cached
@@ -95,8 +104,11 @@ def _parse(shape: Shape, text: wire.Buffer) -> _Inference:
         if problem := rules.input_problem(len(inputs), tensor):
             raise rules.wrong_input(problem, shape)
         all_binary, wanted = bool(_parameters(content).get("binary_data_output")), {}
+        class_count = 0
         for output in content.get("outputs") or ():
-            rules.check_output(output["name"], _parameters(output))
+            count = _parameters(output).get(rules.CLASSIFICATION, 0)
+            rules.check_output(output["name"], _parameters(output), count)
+            class_count = class_count or count
             wanted[output["name"]] = bool(_parameters(output).get("binary_data", all_binary))
         data: bytes | list[wire.Buffer] | None
         if (binary_size := _parameters(entry).get("binary_data_size")) is not None:
@@ -108,8 +120,11 @@ def _parse(shape: Shape, text: wire.Buffer) -> _Inference:
         request_id = None if content.get("id") is None else str(content["id"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BadInput(f"{_MALFORMED}: {type(error).__name__}, {error}") from None
-    is_binary = request_id is None and (all(wanted.values()) if wanted else all_binary)
-    return _Inference(request_id, tensor, data, binary_size or 0, wanted, all_binary, is_binary)
+    is_plain = request_id is None and not class_count
+    is_binary = is_plain and (all(wanted.values()) if wanted else all_binary)
+    return _Inference(
+        request_id, tensor, data, binary_size or 0, wanted, all_binary, class_count, is_binary
+    )
 
 
 _parse_cached = envelopes.cached(_parse)

@@ -4,13 +4,14 @@ import math
 from collections.abc import Awaitable, Collection, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from sartor_core.errors import BadInput, ModelNotFound, TooLarge
 from sartor_core.imaging.preprocessing import Shape
 from sartor_core.inference.answers import FLAGS, PROBABILITIES, Answers
 from sartor_core.inference.session import INPUT
-from sartor_core.limits import MAX_FILES_PER_REQUEST, MAX_IMAGES_PER_REQUEST
+from sartor_core.limits import MAX_FILES_PER_REQUEST, MAX_IMAGES_PER_REQUEST, MAX_RANKED_CLASSES
 from sartor_core.protocol.wire import Buffer
 from sartor_core.text import quoted
 from sartor_server.calls.call import Call
@@ -19,7 +20,8 @@ from sartor_server.models.routing import Listing
 from sartor_server.models.served_model import ServedModel
 
 _PLATFORM = "onnxruntime_onnx"
-_UNSUPPORTED = {"classification", "shared_memory_region"}
+CLASSIFICATION = "classification"  # Triton's extension, and the parameter that asks for it
+_DATATYPES = {"f": "FP32", "b": "BOOL", "O": "BYTES"}
 
 
 class Tensor(NamedTuple):
@@ -36,7 +38,7 @@ class Tensor(NamedTuple):
 def server_metadata() -> dict[str, Any]:
     from importlib.metadata import version
 
-    extensions = ["binary_tensor_data", "model_configuration"]
+    extensions = ["binary_tensor_data", CLASSIFICATION, "model_configuration"]
     return {"name": "sartor", "version": version("sartor"), "extensions": extensions}
 
 
@@ -53,11 +55,19 @@ def model_metadata(listing: Listing, model: ServedModel) -> dict[str, Any]:
 
 def model_config(model: ServedModel) -> dict[str, Any]:
     offered = described([PROBABILITIES, *model.card.flags], (-1, len(model.card.labels)))
+    layout = "FORMAT_NHWC" if model.card.channels > 1 else "FORMAT_NONE"
     return {
         "name": model.name,
         "platform": _PLATFORM,
         "max_batch_size": MAX_IMAGES_PER_REQUEST,
-        "input": [{"name": INPUT, "data_type": "TYPE_UINT8", "dims": list(model.card.shape)}],
+        "input": [
+            {
+                "name": INPUT,
+                "data_type": "TYPE_UINT8",
+                "format": layout,
+                "dims": list(model.card.shape),
+            }
+        ],
         "output": [
             {"name": name, "data_type": f"TYPE_{datatype}", "dims": list(shape[1:])}
             for name, datatype, shape in offered
@@ -84,6 +94,31 @@ def outputs(answers: Answers, wanted: Collection[str]) -> dict[str, NDArray[Any]
         raise BadInput(f"only `pretrained` models have the output {name}") from None
 
 
+def classified(answers: Answers, labels: list[str], count: int) -> NDArray[np.object_]:
+    """[N, count]: the likeliest classes as Triton writes them, such as "0.912345:9:Ankle boot"."""
+    if len(answers) * min(count, len(labels)) > MAX_RANKED_CLASSES:
+        raise TooLarge(
+            f"an answer lists at most {MAX_RANKED_CLASSES:,} classes; send fewer images, or ask "
+            "for fewer classes"
+        )
+    best = answers.ranked(count)
+    scores = np.take_along_axis(answers.probabilities, best, 1)
+    pairs = zip(scores.ravel().tolist(), best.ravel().tolist(), strict=True)
+    texts = [f"{score:f}:{at}:{labels[at]}" for score, at in pairs]
+    return np.array(texts, object).reshape(best.shape)
+
+
+def tensor_of(name: str, values: NDArray[Any]) -> Tensor:
+    return Tensor(name, _DATATYPES[values.dtype.kind], values.shape)
+
+
+def raw(values: NDArray[Any]) -> bytes:
+    if values.dtype != object:
+        return values.tobytes()
+    texts = map(str.encode, values.flat)
+    return b"".join(len(text).to_bytes(4, "little") + text for text in texts)
+
+
 def version_number(text: str) -> int:
     if text and not (text.isdecimal() and len(text) < 20 and int(text)):
         raise ModelNotFound(f"there is no version {quoted(text)}; versions count from 1")
@@ -108,11 +143,14 @@ def wrong_input(problem: str, shape: Shape) -> BadInput:
     )
 
 
-def check_output(name: str, parameters: Iterable[str]) -> None:
+def check_output(name: str, parameters: Collection[str], class_count: object) -> None:
     if name not in (PROBABILITIES, *FLAGS):
         raise BadInput(f"there is no output {quoted(name)}; ask for '{PROBABILITIES}'")
-    if unsupported := _UNSUPPORTED.intersection(parameters):
-        raise BadInput(f"{min(unsupported)} is not supported; ask for plain '{PROBABILITIES}'")
+    if "shared_memory_region" in parameters:
+        raise BadInput(f"shared memory is not supported; ask for plain '{PROBABILITIES}'")
+    is_count = type(class_count) is int and class_count > 0
+    if CLASSIFICATION in parameters and not (is_count and name == PROBABILITIES):
+        raise BadInput(f"{CLASSIFICATION} is a number of classes, from 1, for '{PROBABILITIES}'")
 
 
 def _split_elements(raw: Buffer) -> list[Buffer]:
