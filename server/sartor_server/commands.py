@@ -271,6 +271,6 @@ def rollback(folder: Path, name: str | None, as_json: bool) -> None:
     text = f"Rolled back {model} version {undone.version}. Servers go to version {version}."
     print_result({"model": model, "version": version, "rolled_back": undone.version}, text, as_json)
     say(
-        "A server with a gate keeps the rolled-back version until that one has passed it. "
+        f"A server with a gate changes over once version {version} has passed it. "
         "`sartor models` shows whether the servers have followed, and if not, why."
     )

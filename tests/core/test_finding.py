@@ -8,6 +8,7 @@ from PIL import Image
 
 from sartor_core import datasets
 from sartor_core.datasets import Hints
+from sartor_core.datasets.groups import copies
 from sartor_core.errors import BadInput
 from tests.shapes import picture
 
@@ -191,3 +192,17 @@ def test_an_array_for_each_class(fashion):
 def test_labels_below_zero(fashion):
     examples = datasets.load((fashion.images[:4], [-1, 1, 1, -1]), "train")
     assert [examples.classes[label] for label in examples.labels] == ["-1", "1", "1", "-1"]
+
+
+def test_numbered_inner_folders_can_be_classes_with_their_outer_ones():
+    photos(*(f"data/{outer}/sign{n}/{at}.jpg" for outer in "ab" for n in (1, 2) for at in (1, 2)))
+    layout = datasets.as_data("data", Hints(label_folder="both")).layout
+    assert {it.label for it in layout.parts["train"].entries} == {
+        f"{outer}/sign{n}" for outer in "ab" for n in (1, 2)
+    }
+
+
+def test_roboflows_variants_of_one_photo_stay_together():
+    photos(*(f"data/{name}/{n}_jpg.rf.{at}.jpg" for name in "ab" for n in (1, 2) for at in "xy"))
+    examples = datasets.load("data", "train")
+    assert copies(examples).tolist() == [0, 0, 2, 2, 4, 4, 6, 6][: len(examples)]

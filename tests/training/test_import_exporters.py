@@ -124,6 +124,13 @@ def test_an_old_custom_vision_file():
     np.testing.assert_allclose(Session(Path(OUT).read_bytes()).run(image), expected, atol=1e-5)
 
 
+def test_low_sigmoids_for_every_class_are_no_confidence():
+    tints(-20 * (1 - RGB) - 10 * RGB, after=[node("Sigmoid", ["raw"], ["scores"])])
+    import_("--input-max", 1, "--output", "probabilities")
+    scores = Session(Path(OUT).read_bytes()).run(np.full((1, 32, 32, 3), [255, 90, 90], np.uint8))
+    assert (scores.argmax(), scores.max() < 0.35) == (2, True)
+
+
 def test_what_is_no_classifier_is_refused_in_plain_words():
     tints(RGB, after=[node("Sigmoid", ["raw"], ["scores"])])
     assert "multi-label" in import_("--input-max", 1, status=2)
@@ -131,6 +138,8 @@ def test_what_is_no_classifier_is_refused_in_plain_words():
     assert "multi-label" in import_("--input-max", 1, status=2)
     tints(RGB, outputs=[("pixels", TensorProto.FLOAT, [1, 3, 32, 32])])
     assert "boxes or pictures" in import_("--input-max", 1, "--scores", "pixels", status=2)
+    Path("net.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "git lfs pull" in import_(status=2)
     tints(RGB, [node("Affine", ["x"], ["pixels"])], opset=7)
     told = import_("--input-max", 1, status=2)
     assert "Affine" in told and "%s" not in told and ".h:" not in told

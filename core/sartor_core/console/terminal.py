@@ -59,7 +59,7 @@ def data_option(text: str = DATA_HELP, **settings: Any) -> Callable[[Command], C
         click.option("--group-column", help="Images with the same value there stay on one side."),
         click.option(
             "--label-folder",
-            type=click.Choice(["outer", "inner"]),
+            type=click.Choice(["outer", "inner", "both"]),
             help="In folders within folders, those that are the classes.",
         ),
     ]

@@ -75,7 +75,7 @@ def read(
         classes=classes.tolist(),
         notes=[f"Skipped {fault}" for fault in _listed(faults)],
         names=np.array(list(map(str, files)), object),
-        given_groups=np.array([entry.group for entry in entries], object),
+        given_groups=np.array([entry.origin for entry in entries], object),
         preprocessing=preprocessing,
         from_photos=not native,
         file_keys=reading.marks["key"],

@@ -15,6 +15,8 @@ from sartor_training.importing import layouts, outputs, recorded
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.modernising import runnable, sort_nodes
 
+_LFS = b"version https://git-lfs"
+
 
 @dataclass(frozen=True)
 class Foreign:
@@ -25,7 +27,7 @@ class Foreign:
     labeller: onnx.ModelProto | None  # the same model with its label as the output, if it has one
     declared: list[str] | None  # its classes, where the file lists them
     digest: str
-    scores_one_class: bool = False  # the second of two; `wrap` adds the first
+    score_count: int = 0  # for each image, once that has been seen
 
 
 def read(path: Path, flags: dict[str, Any]) -> tuple[Foreign, Choices]:
@@ -41,7 +43,10 @@ def read(path: Path, flags: dict[str, Any]) -> tuple[Foreign, Choices]:
     except SartorError as error:
         raise type(error)(f"cannot import {path}: {error}") from error
     except Exception as error:  # onnx raises many unrelated types
-        raise BadModel(f"{path} is not a usable ONNX model: {cause_of(error)}") from error
+        with path.open("rb") as file:
+            is_pointer = file.read(len(_LFS)) == _LFS
+        cause = "it is a pointer to one; run `git lfs pull`" if is_pointer else cause_of(error)
+        raise BadModel(f"{path} is not a usable ONNX model: {cause}") from error
 
 
 def _merged(own: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:

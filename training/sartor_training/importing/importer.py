@@ -78,9 +78,9 @@ def _with_scores_known(
         raise BadModel(
             f"it gives {count:,} scores, and a model has at most {MAX_CLASSES:,} classes"
         )
-    choices = replace(choices, output=choices.output or wrapping.kind_of(scores, original))
-    if count == 1:
-        return _with_scores_known(replace(original, scores_one_class=True), choices, images)
+    if not original.score_count:
+        choices = replace(choices, output=choices.output or wrapping.kind_of(scores, original))
+        return _with_scores_known(replace(original, score_count=count), choices, images)
     if choices.output == "probabilities" and (scores < 0).any():
         raise BadInput("--output probabilities does not fit: the scores are not within 0–1")
     return original, choices, scores

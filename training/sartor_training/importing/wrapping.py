@@ -34,10 +34,12 @@ def wrap(
     scores = graph.Flatten(
         graph.floats(_embed(graph, original, original.model, choices, one_by_one))
     )
-    if original.scores_one_class:
-        is_share = choices.output == "probabilities"
+    is_share = choices.output == "probabilities"
+    if original.score_count == 1:  # it is the second class's
         other = graph.Sub(np.float32(1), scores) if is_share else graph.Sub(scores, scores)
         scores = graph.Concat(other, scores, axis=1)
+    elif original.score_count and is_share and ends_in_sigmoid(original.model.graph):
+        scores = _shared_out(graph, scores, original.score_count)
     if output == "probabilities":
         scores = graph.Max(scores, np.float32(SMALLEST_PROBABILITY))
         scores = graph.Div(scores, graph.ReduceSum(scores, np.array([1])))
@@ -47,6 +49,16 @@ def wrap(
         # Log-probabilities are logits too.
         scores = graph.Softmax(graph.Div(scores, np.float32(temperature)))
     return bytes(graph.finish(scores).SerializeToString())
+
+
+def _shared_out(graph: Graph, sigmoids: str, count: int) -> str:
+    """Low scores for every class mean "none of these", so what they lack of 1 is spread evenly."""
+    scores = graph.Max(sigmoids, np.float32(SMALLEST_PROBABILITY))
+    total = graph.ReduceSum(scores, np.array([1]))
+    # A little weight is left, or rounding would lose which class was ahead.
+    weight = graph.Clip(total, np.float32(0.01), np.float32(1))
+    even = graph.Div(graph.Sub(np.float32(1), weight), np.float32(count))
+    return graph.Add(graph.Mul(graph.Div(scores, total), weight), even)
 
 
 def own_labels(original: Foreign, choices: Choices, images: Pixels) -> NDArray[Any]:
@@ -108,7 +120,7 @@ def kind_of(scores: Floats, original: Foreign) -> str:
             "of the second of two classes, give --output logits or --output probabilities"
         )
     if is_sigmoid and original.labeller:  # so it means one label, although it scores each alone
-        remark("It scores each class on its own. The scores are scaled to sum to 1.")
+        remark("It scores each class on its own. Where all are low, the classes get about equal shares.")
         return "probabilities"
     if (scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=_ROUNDING):
         return "probabilities"

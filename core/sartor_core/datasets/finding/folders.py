@@ -9,7 +9,7 @@ from pathlib import Path
 from sartor_core.datasets.finding.index import Entry, Index, Level, left_out
 from sartor_core.datasets.finding.survey import Place, Survey
 from sartor_core.errors import BadInput
-from sartor_core.text import listed
+from sartor_core.text import listed, quoted
 
 Folders = tuple[str, ...]
 
@@ -86,14 +86,19 @@ def from_folders(found: Survey, level: Level | None) -> Index:
     leave_out([folder for folder in places if len(names[folder]) < depth], "in no class's folder")
     if chosen == "outer" and not level and len({path[1:] for path in classes} - {()}) > 1:
         notes.append(
-            "The outer folders are the classes; for the others, give --label-folder inner."
+            "The outer folders are the classes; for the others, give --label-folder inner or both."
         )
+    if chosen == "inner" and len({path[-1] for path in classes}) < len(classes):
+        notes.append(
+            "Inner folders of the same name are one class; to part them, give --label-folder both."
+        )
+    part = {"outer": slice(1), "inner": slice(-1, None), "both": slice(None)}[chosen]
     inner_counts = Counter(path[0] for path in classes)
     are_groups = chosen == "outer" and min(inner_counts.values()) >= _LEAST_GROUPS
     entries = [
         Entry(
             file,
-            names[folder][0 if chosen == "outer" else -1],
+            "/".join(names[folder][part]),
             "/".join([str(place.split), *names[folder][1:]]) if are_groups else "",
             place.split,
         )
@@ -150,8 +155,9 @@ def _from_file_names(found: Survey, places: dict[Path, Place]) -> list[Entry]:
     total, unnamed = counts.total(), counts.pop("", 0)
     are_classes = 2 <= len(counts) <= total / 3 and unnamed <= total / 10
     if not are_classes or any(map(_CAMERA.match, counts)):
+        names = f" Their names all start with {quoted(*counts)}." if len(counts) == 1 else ""
         raise Unlabelled(
-            f"{found.root} has images, but no labels for them. Put them in a folder for each of at "
-            "least two classes, or list them with their labels in a CSV file"
+            f"{found.root} has images, but no labels for them.{names} Put them in a folder for "
+            "each of at least two classes, or list them with their labels in a CSV file"
         )
     return entries

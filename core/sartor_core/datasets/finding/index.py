@@ -8,7 +8,7 @@ from sartor_core.datasets.examples import Split
 from sartor_core.errors import BadInput
 from sartor_core.text import counted, quoted, shortened
 
-Level = Literal["outer", "inner"]
+Level = Literal["outer", "inner", "both"]
 
 
 class Hints(NamedTuple):
@@ -22,7 +22,7 @@ class Hints(NamedTuple):
     def of(cls, labels: str | int | None, groups: str | int | None, level: Level | None) -> "Hints":
         """From Python, where nothing has checked them."""
         if level not in (None, *get_args(Level)):
-            raise BadInput(f"--label-folder must be outer or inner, not {quoted(level)}")
+            raise BadInput(f"--label-folder must be outer, inner or both, not {quoted(level)}")
         labels, groups = (None if column is None else str(column) for column in (labels, groups))
         return cls(labels, groups, level)
 
@@ -32,6 +32,12 @@ class Entry(NamedTuple):
     label: str
     group: str = ""  # images that must stay together; empty where nothing says so
     split: Split | None = None
+
+    @property
+    def origin(self) -> str:
+        """Its group, or else the photo that it was made from, which Roboflow keeps in the name."""
+        photo, is_made, _ = self.path.name.partition(".rf.")
+        return self.group or (f"{self.label}/{photo}" if is_made else "")
 
 
 class Index(NamedTuple):
