@@ -41,18 +41,20 @@ def _train_photo() -> None:
     from sartor_training.hub import networks
     from sartor_training.pretrained import backbones, estimator, extractor
 
-    source = backbones.find(None)
-    pretrained = estimator.Pretrained(source)
+    source = backbones.find(backbones.ANY_SIZE)
+    pretrained = estimator.Pretrained([source])
     data = splits.prepare(str(SHOP), "shop", pretrained.adjusted(splits.Choices()))
     shape = data.training.images.shape[1:]
     network = networks.backbone(source, shape[0])
-    plain = extractor.wrapped(networks.to_onnx(network.module, shape, source.name), network, shape)
-    for name, candidates in {
-        "photo-float": [extractor.Extractor(plain, False)],
-        "photo": extractor.extractors(source, shape),
+    plain = networks.to_onnx(network.module, shape, source.name)
+    for name, chosen in {
+        "photo-float": extractor.Extractor(
+            source, extractor.wrapped(plain, network.normalisation, shape)
+        ),
+        "photo": extractor.extractor_for(source, data.training),
     }.items():
-        with mock.patch.object(estimator, "extractors", return_value=candidates):
-            run = pipeline.train(pretrained, data)
+        with mock.patch.object(estimator, "extractor_for", return_value=chosen):
+            run = pipeline.train(estimator.Pretrained([source]), data)
         files.write(WORK / name / "model.onnx", run.content)
         print(f"{name}: {run.card.metrics}")
 

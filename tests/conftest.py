@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="Run the fault suite at full length.")
+    parser.addoption("--long", action="store_true", help="Also run what is slow or downloads much.")
     parser.addoption("--containers", action="store_true", help="Build and run the containers.")
     parser.addoption("--cluster", action="store_true", help="Also run them as Kubernetes pods.")
 

@@ -1,4 +1,4 @@
-"""Photos on the real default backbone, at a small size: training, every interface, and audit."""
+"""Photos on a real backbone, at a small size: training, every interface, and audit."""
 
 import csv
 import io
@@ -162,7 +162,7 @@ def test_few_and_unequal_photos_with_a_backbone_in_a_folder(home, tmp_path):
     for file in [*sorted(data.glob("train/square/*"))[4:], *sorted(data.glob("train/disc/*"))[10:]]:
         file.unlink()
     (data / "train/disc/empty.jpg").touch()
-    folder = shutil.copytree(backbones.find(None).folder, tmp_path / "weights")
+    folder = shutil.copytree(backbones.find(backbones.ANY_SIZE).folder, tmp_path / "weights")
     assert "empty.jpg" in train(data, tmp_path / "m.onnx", "--backbone", folder).stderr
     card = card_of(tmp_path / "m.onnx")
     assert (card.recipe["source"], card.metrics["test_accuracy"] > 0.9) == ("weights", True)
@@ -189,6 +189,7 @@ def test_offline_the_error_says_what_to_do(home, tmp_path):
 
 def test_audit_finds_what_was_planted_and_changes_nothing(home, tmp_path, monkeypatch):
     monkeypatch.setattr(backbones, "side_for", lambda _: SMALL[1])
+    monkeypatch.setattr(backbones, "LARGE", backbones.ANY_SIZE)
     data = shutil.copytree(home / "shapes", tmp_path / "data")
     wrong = [
         (data / f"train/disc/{at}.jpg").rename(data / f"train/square/w{at}.jpg") for at in (1, 2)

@@ -17,6 +17,8 @@ from sartor_server.engine.decoding import Decoder
 class Echo:
     """A model of one pixel, which answers with that pixel and notes its runs."""
 
+    pace = 1.0
+
     def __init__(self, seconds_per_image):
         self.seconds_per_image, self.runner = seconds_per_image, self
         self.runs, self.may_run = [], threading.Event()
@@ -144,5 +146,23 @@ def test_models_take_turns():
         other.runs = busy.runs
         await asyncio.gather(*[ask(busy, 1) for _ in range(50)], ask(other, 2))
         assert busy.runs.index([2]) == 1
+
+    batching(test)
+
+
+def test_a_model_that_is_mostly_quick_is_not_taken_for_slow_nor_changes_anothers_pace():
+    async def test(ask):
+        quick, other = Echo(seconds_per_image=10), Echo(seconds_per_image=10)
+        await ask(quick, *[1] * 200)
+        assert quick.runs == [[1]] * 200  # since any of them might have been a hard one
+        for model in (quick, other):
+            model.may_run.clear()
+        waiting = [ask(quick, *[1] * 50), ask(quick, *[2] * 60, deadline=time.monotonic() + 60)]
+        waiting.append(ask(other, 1, 1, 1, 1))
+        with pytest.raises(Overloaded):
+            await ask(other, 1, 1, 1, 1, deadline=time.monotonic() + 60)
+        for model in (quick, other):
+            model.may_run.set()
+        assert list(map(len, await asyncio.gather(*waiting))) == [50, 60, 4]
 
     batching(test)

@@ -11,9 +11,10 @@ from PIL import Image
 from torch import nn
 from torchvision import transforms
 
+from sartor_core.datasets import Examples
 from sartor_core.inference.session import Session
 from sartor_training.hub import sources
-from sartor_training.pretrained.extractor import extractors
+from sartor_training.pretrained.extractor import extractor_for
 from tests.harness import card_of, sartor
 from tests.shapes import KINDS, picture, saved, write_shapes
 
@@ -145,8 +146,8 @@ def test_import_and_backbone_both_follow_the_pipeline(transformers_model, kind, 
     with torch.no_grad():
         pixels = processor(image, return_tensors="pt").pixel_values
         expected = network.resnet(pixels[..., :1, :1].expand(1, 3, 64, 64)).pooler_output
-    extractor = extractors(sources.find("net", ""), (64, 64, 3))[-1]
-    features = extractor.session.run(np.asarray(image)[None])
+    photos = Examples("", np.asarray(image)[None], np.zeros(1, int))
+    features = extractor_for(sources.find("net", ""), photos).features(photos)
     np.testing.assert_allclose(features, expected.flatten(1), rtol=1e-3, atol=1e-3)
 
 

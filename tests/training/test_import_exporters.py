@@ -125,7 +125,7 @@ def test_an_old_custom_vision_file():
 
 
 def test_low_sigmoids_for_every_class_are_no_confidence():
-    tints(-20 * (1 - RGB) - 10 * RGB, after=[node("Sigmoid", ["raw"], ["scores"])])
+    tints(-10 * (1 - RGB) - 5 * RGB, after=[node("Sigmoid", ["raw"], ["scores"])])
     import_("--input-max", 1, "--output", "probabilities")
     scores = Session(Path(OUT).read_bytes()).run(np.full((1, 32, 32, 3), [255, 90, 90], np.uint8))
     assert (scores.argmax(), scores.max() < 0.35) == (2, True)

@@ -20,7 +20,7 @@ from sartor_training.hub.sources import Source
 from sartor_training.pipeline import recipe_for
 from sartor_training.pretrained import backbones
 from sartor_training.pretrained.duplicates import near_duplicates
-from sartor_training.pretrained.extractor import extractors
+from sartor_training.pretrained.extractor import extractor_for
 from sartor_training.pretrained.head import Head, tuned
 from sartor_training.splits import Choices, grouped
 from sartor_training.splits.dividing import in_test_part
@@ -61,7 +61,7 @@ def examine(data: Data, names: list[str] | None, backbone: Source | None) -> Fin
     if len(np.unique(table.examples.labels)) < 2:
         raise BadInput(f"{data} needs readable images of two classes or more")
 
-    embed = _embedding(backbone)
+    embed = _embedding(backbone, table.examples)
     examples = grouped(table, table.classes, embed if backbone else lambda _: None)
     features, sides = embed(examples), table.splits
     if len(table.sources) == 1:
@@ -89,14 +89,16 @@ def examine(data: Data, names: list[str] | None, backbone: Source | None) -> Fin
     )
 
 
-def _embedding(backbone: Source | None) -> Callable[[Examples], Floats]:
+def _embedding(backbone: Source | None, everything: Examples) -> Callable[[Examples], Floats]:
     if not backbone:
         return _pixels
     shape = (side := backbones.side_for(backbone), side, 3)
-    extractor = extractors(backbone, shape)[0]
-    return lambda examples: extractor.features(
-        replace(examples, images=reshaped(examples.images, shape)), "Features of the images"
-    )
+
+    def resized(examples: Examples) -> Examples:
+        return replace(examples, images=reshaped(examples.images, shape))
+
+    extractor = extractor_for(backbone, resized(everything))
+    return lambda examples: extractor.features(resized(examples))
 
 
 def _pixels(examples: Examples) -> Floats:

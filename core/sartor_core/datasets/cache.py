@@ -14,7 +14,11 @@ _SAVED_AT_ONCE = 64
 
 
 def cached_map(
-    name: str, keys: Sequence[bytes], compute: Callable[[int], bytes], title: str
+    name: str,
+    keys: Sequence[bytes],
+    compute: Callable[[int], bytes],
+    title: str,
+    parallel: bool = True,
 ) -> list[bytes]:
     """The result for each key. Those not yet known are computed, by position, on every CPU.
 
@@ -27,7 +31,7 @@ def cached_map(
     try:
         with track(title, len(missing)) as show:
             for done, (at, result) in enumerate(
-                zip(missing, in_parallel(compute, missing), strict=True), 1
+                zip(missing, (in_parallel if parallel else map)(compute, missing), strict=True), 1
             ):
                 results[keys[at]] = result
                 if result:

@@ -80,5 +80,6 @@ class Session:
         self.chunk = chunk or 2 ** int(math.log2(max(1, fitting)))
 
     def _time(self, shape: list[int]) -> float:
-        inputs = {INPUT: np.full(shape, 128, np.uint8)}
+        # Noise is unfamiliar, so a model of two stages takes its longest.
+        inputs = {INPUT: np.random.default_rng(0).integers(0, 256, shape, np.uint8)}
         return min(timeit.repeat(lambda: self._session.run(None, inputs), number=1, repeat=3))

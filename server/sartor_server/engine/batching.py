@@ -28,6 +28,7 @@ _INLINE_SECONDS = 0.003  # in one turn of the loop
 _SLICE_SECONDS = 0.02
 _WORTH_SHARING = 64  # images; for more, joining them costs more than a run of their own
 _MOST_JOINED = MIB
+_LEARNING = 0.05  # slow enough to even out photos that differ twentyfold
 
 
 @dataclass(order=True)
@@ -59,7 +60,6 @@ class Batcher:
         self._threads = threads
         self._pool = ThreadPoolExecutor(threads, "model")
         self._workers: list[asyncio.Task[None]] = []
-        self._slowdown = 1.0  # how much longer runs take now than when the model was warmed
 
     def run(
         self, model: ServedModel, pixels: Buffer, count: int, deadline: float = math.inf
@@ -107,8 +107,9 @@ class Batcher:
         due, time_left = time.monotonic() + seconds, deadline - time.monotonic()
         if deadline < math.inf:
             # Work that misses its deadline is wasted, and makes the work behind it miss too.
-            wait = self._wait_for(model, due, seconds)
-            if wait and (2 * wait + seconds) * self._slowdown / self._threads > time_left:
+            own = max(seconds * model.pace, model.seconds_per_image)  # any image may be a hard one
+            wait = self._wait_for(model, due, own)
+            if wait and (2 * wait + own) / self._threads > time_left:
                 raise too_busy()
         job = _Job(due, model, images, self._loop.create_future())
         heapq.heappush(self._queues.setdefault(model, []), job)
@@ -122,7 +123,9 @@ class Batcher:
 
     def _wait_for(self, model: ServedModel, due: float, seconds: float) -> float:
         def owed(jobs: Iterable[_Job]) -> float:
-            return sum(len(job.remaining) * job.model.seconds_per_image for job in jobs)
+            return sum(
+                len(job.remaining) * job.model.seconds_per_image * job.model.pace for job in jobs
+            )
 
         own = owed(job for job in self._queues.get(model, []) if job.due < due)
         others = (jobs for other, jobs in self._queues.items() if other is not model)
@@ -139,7 +142,7 @@ class Batcher:
                 _fail([part.job.answer for part in parts], error)
                 continue
             expected = max(len(together) * model.seconds_per_image, _INLINE_SECONDS)
-            self._slowdown += 0.1 * ((time.monotonic() - started) / expected - self._slowdown)
+            model.pace += _LEARNING * ((time.monotonic() - started) / expected - model.pace)
 
             self._on_run(model, together, answers)
             stop = 0

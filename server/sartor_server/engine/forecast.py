@@ -29,7 +29,7 @@ class Forecast:
     def admitted(self, call: Call, files: Sequence[Buffer]) -> Iterator[None]:
         model, size = call.model, sum(map(len, files)) + _OVERHEAD * len(files)
         rate, started = self._rates.get(model.name, _USUAL_RATE), time.monotonic()
-        cost = size * rate + len(files) * model.seconds_per_image
+        cost = size * rate + len(files) * model.seconds_per_image * min(model.pace, 1)
         ahead = 0.0
         if call.deadline < math.inf:
             # Calls take turns, so none holds this one up by much more than this one's own cost.

@@ -16,6 +16,9 @@ class ServedModel:
     origin: tuple[tuple[int, ...], int] = ((), 0)  # its file's stamp, and the CPUs that it may use
     used_at = -math.inf  # by a request that pinned it, on the monotonic clock
     withdrawn_at = math.inf
+    # How long its recent runs took, against `seconds_per_image`, which is for its costliest image.
+    # It is more on a busy machine, and less where a model of two stages gets easy photos.
+    pace = 1.0
 
     def __init__(self, slot: Slot, content: bytes, cpus: int = 1) -> None:
         self.slot, (self.name, self.version) = slot, slot

@@ -33,8 +33,9 @@ def audit(
 
     It changes nothing.
     """
-    require_extra("backbone")
-    source = backbones.find(backbone) if backbone or datasets.holds_photos(data) else None
+    require_extra("hub")
+    backbone = backbone or (backbones.LARGE if datasets.holds_photos(data) else None)
+    source = backbones.find(backbone) if backbone else None
     check_outputs({"--report": report}, source.files if source else [])
     if report and datasets.would_join(data, report) and report.suffix != ".html":
         raise BadInput(f"{report} would become an image of the data set; choose another --report")

@@ -7,7 +7,6 @@ from sartor_core.errors import BadInput
 # Each need's extra, and its packages.
 _NEEDS = {
     "train": ("train", ["torch", "onnx", "matplotlib"]),
-    "backbone": ("train", ["torch", "onnx", "onnxscript", "torchvision", "timm"]),
     "hub": ("train", ["torch", "onnx", "onnxscript", "torchvision", "timm", "transformers"]),
     "import": ("import", ["onnx"]),
 }

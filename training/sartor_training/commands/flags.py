@@ -11,6 +11,7 @@ from sartor_core.imaging.preprocessing import Framing
 from sartor_core.text import quoted
 from sartor_training import models
 from sartor_training.models import PRETRAINED
+from sartor_training.pretrained.backbones import Preference
 
 Names = str | os.PathLike[str] | Sequence[str | int] | Mapping[int, str]
 
@@ -19,6 +20,7 @@ class Flags(TypedDict, total=False):
     """Each is the flag of that name, which `sartor train --help` explains."""
 
     model: str
+    prefer: Preference
     backbone: str | os.PathLike[str]
     features: Literal["pixels", "columns", "projections"]
     recipe: Literal["fast", "textbook"]
@@ -42,7 +44,7 @@ class Flags(TypedDict, total=False):
 
 CHOICES = {"model": (*models.NAMES, PRETRAINED)} | {
     name: get_args(Flags.__annotations__[name])
-    for name in ("features", "recipe", "framing", "target")
+    for name in ("prefer", "features", "recipe", "framing", "target")
 }
 _WHOLE_NUMBERS = {
     "resize": (2, 518),
@@ -54,7 +56,8 @@ _APPLIES_TO = {
     "features": ["softmax", "logistic", "linear", "template"],
     "target": ["linear"],
     "width": ["cnn"],
-    "device": ["cnn"],
+    "device": ["cnn", PRETRAINED],
+    "prefer": [PRETRAINED],
     "backbone": [PRETRAINED],
     "colour": models.NAMES,
 }
@@ -76,6 +79,8 @@ def check_applicable(flags: Flags, model: str) -> None:
         if name in flags and model not in kinds and not is_harmless:
             flag = "grey" if flags.get(name) is False else name
             raise BadInput(f"--{flag} does not apply to --model {model}")
+    if "prefer" in flags and (other := flags.keys() & {"backbone", "resize"}):
+        raise BadInput(f"--prefer chooses the backbones and their size; leave out --{min(other)}")
     if model == PRETRAINED and flags.get("recipe") == "textbook":
         raise BadInput("--recipe textbook does not apply to --model pretrained")
 

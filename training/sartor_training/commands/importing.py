@@ -119,7 +119,7 @@ def import_(source: str, out: Path | None, as_json: bool, **flags: Any) -> None:
             flag = extra[0].replace("_", "-")
             raise click.UsageError(f"--{flag} does not apply: the model's configuration says that")
         found = sources.find(source, "import that folder")
-        path = out or Path("models", found.name.rpartition("/")[2] + ".onnx")
+        path = out or Path("models", f"{found.short_name}.onnx")
         check_outputs({"--out": path}, found.files)
         from sartor_training.importing import from_hub
 

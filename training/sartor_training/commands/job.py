@@ -51,10 +51,10 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
     picture = None if plot is None else Path(plot).expanduser()
     if str(plot) == "-":
         picture = path.parent / f"{path.stem}.png"
-    backbone = _backbone(flags) if model == PRETRAINED else None
+    sources = _backbones(flags) if model == PRETRAINED else []
 
     def inputs() -> Iterator[Path]:
-        yield from [*label_files, *class_files, *(backbone.files if backbone else [])]
+        yield from [*label_files, *class_files, *(file for each in sources for file in each.files)]
         yield from datasets.files_of(data)
 
     outputs.check({"--out": path if is_written else None, "--plot": picture}, inputs())
@@ -66,7 +66,9 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
     from sartor_training.models.estimator import FromScratch
     from sartor_training.pretrained.estimator import Pretrained
 
-    estimator = Pretrained(backbone) if backbone else FromScratch(model)
+    estimator = (
+        Pretrained(sources, flags.get("prefer", "balance")) if sources else FromScratch(model)
+    )
     framing, side = flags.get("framing"), flags.get("resize")
     choices = splits.Choices(
         labels, classes, side, framing, flags.get("colour"), transposed=flags.get("transposed")
@@ -97,7 +99,7 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
 
 def _default_model(data: Data, flags: Flags) -> str:
     """Flags that only the textbook models have, and a small size, ask for softmax."""
-    if "backbone" in flags:
+    if flags.keys() & {"backbone", "prefer"}:
         return PRETRAINED
     is_textbook = flags.get("recipe") == "textbook" or "features" in flags or "colour" in flags
     is_small = "resize" in flags and flags["resize"] <= LARGEST_SMALL_SIDE
@@ -112,8 +114,9 @@ def _names(given: Names | None) -> tuple[list[str] | None, list[Path]]:
     return None if given is None else list(map(str, given)), []
 
 
-def _backbone(flags: Flags) -> Source:
-    require_extra("backbone")
-    return backbones.find(
-        os.fspath(flags["backbone"]) if "backbone" in flags else None, _WITHOUT_BACKBONE
-    )
+def _backbones(flags: Flags) -> list[Source]:
+    require_extra("hub")
+    names = [backbones.ANY_SIZE] if "resize" in flags else [backbones.SMALL, backbones.LARGE]
+    if "backbone" in flags:
+        names = [os.fspath(flags["backbone"])]
+    return [backbones.find(name, _WITHOUT_BACKBONE) for name in names]

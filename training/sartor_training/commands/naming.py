@@ -14,18 +14,17 @@ from sartor_core.limits import MAX_MODEL_BYTES
 from sartor_core.model import model_file
 from sartor_core.model.card import Card, Provenance
 from sartor_training.commands.flags import Flags
-from sartor_training.pretrained import backbones
 
-_USUAL = ("fast", "pixels", "one-hot", "subject")
+_USUAL = ("fast", "pixels", "one-hot", "subject", "balance")
 
 
 def default_path(data: str, model: str, flags: Flags, classes: list[str]) -> Path:
     """An experiment gets its own name, so that it does not replace a model being served."""
-    backbone = flags.get("backbone", backbones.DEFAULT)
     variations = [
         flags.get("features"),
         flags.get("target"),
-        None if backbone == backbones.DEFAULT else Path(backbone).resolve().name,
+        flags.get("prefer"),
+        Path(flags["backbone"]).resolve().name if "backbone" in flags else None,
         {True: "colour", False: "grey", None: None}[flags.get("colour")],
         flags.get("recipe"),
         flags.get("framing"),

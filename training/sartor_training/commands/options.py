@@ -16,5 +16,6 @@ transposed = click.option(
 )
 backbone = click.option(
     "--backbone",
-    help="A timm name, OWNER/NAME on Hugging Face, or a folder.  [default: DINOv2 small]",
+    help="A timm name, OWNER/NAME on Hugging Face, or a folder: the network that turns photos "
+    "into features.",
 )

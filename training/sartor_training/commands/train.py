@@ -15,6 +15,12 @@ from sartor_training.commands.flags import CHOICES, Flags
     type=click.Choice(CHOICES["model"]),
     help="The kind of model.  [default: pretrained for a folder of photos, else softmax]",
 )
+@click.option(
+    "--prefer",
+    type=click.Choice(CHOICES["prefer"]),
+    help="For photos: a large network, a small one that asks the large one when in doubt, or a "
+    "small one alone.  [default: balance]",
+)
 @options.backbone
 @click.option(
     "--features",
@@ -63,7 +69,10 @@ from sartor_training.commands.flags import CHOICES, Flags
     help="What `linear` predicts: an output for each class, or the class number.",
 )
 @click.option("--width", type=float, help="Multiplies the channels of `cnn`.")
-@click.option("--device", help="Where `cnn` trains: cpu, cuda, mps.  [default: a GPU if any]")
+@click.option(
+    "--device",
+    help="For `cnn` and fine-tuning: cpu, cuda, mps.  [default: a GPU if any]",
+)
 @json_flag
 def train(data: Data, as_json: bool, **flags: Unpack[Flags]) -> None:
     """Fit a model and write it as one ONNX file."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from sartor_core.imaging.preprocessing import Shape
 from sartor_core.inference.answers import DISTANCES, PROBABILITIES
@@ -47,12 +47,27 @@ class Graph:
         )
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
-        def add_node(*operands: Operand, **attributes: Any) -> str:
-            inputs, output = [self._name_of(operand) for operand in operands], next(self._names)
-            self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
-            return output
+        return lambda *operands, **attributes: self.several(operator, 1, *operands, **attributes)[0]
 
-        return add_node
+    def several(
+        self, operator: str, count: int, *operands: Operand, **attributes: Any
+    ) -> list[str]:
+        """An operator with so many outputs."""
+        inputs = [self._name_of(operand) for operand in operands]
+        outputs = list(islice(self._names, count))
+        self.nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
+        return outputs
+
+    def either(self, condition: str, then: Callable[[], str], otherwise: str) -> str:
+        """What `then` adds to the graph is run only if the condition holds. Both give floats."""
+
+        def branch(build: Callable[[], str]) -> GraphProto:
+            outer, self.nodes = self.nodes, []
+            result = helper.make_tensor_value_info(self.Identity(build()), TensorProto.FLOAT, None)
+            inner, self.nodes = self.nodes, outer
+            return helper.make_graph(inner, "branch", [], [result])
+
+        return self.If(condition, then_branch=branch(then), else_branch=branch(lambda: otherwise))
 
     def floats(self, tensor: str) -> str:
         return self.Cast(tensor, to=TensorProto.FLOAT)
@@ -76,10 +91,11 @@ class Graph:
     def embedded(
         self, model: ModelProto, batch: str, shape: Sequence[int], one_by_one: bool
     ) -> str:
-        """Another model's output, given that it takes each image in this shape."""
+        """Another model's output, given that it takes each image in this shape. Its tensors are
+        renamed in place, since a copy can take hundreds of megabytes."""
         self._opsets |= {entry.domain: entry.version for entry in model.opset_import}
         self._ir_version = min(max(self._ir_version, model.ir_version), _NEWEST_IR_VERSION)
-        inner = compose.add_prefix_graph(model.graph, "imported_")
+        _prefix(inner := model.graph, f"{next(self._names)}_")
         batch = self.Cast(batch, to=inner.input[0].type.tensor_type.elem_type)
         if one_by_one:
             batch = self.Reshape(batch, np.array([-1, 1, *shape]))
@@ -115,15 +131,37 @@ class Graph:
         if distances:
             nodes.append(helper.make_node("Identity", [distances], [DISTANCES]))
             outputs.append(helper.make_tensor_value_info(DISTANCES, TensorProto.FLOAT, ["N"]))
-        return helper.make_model(
-            helper.make_graph(nodes, "sartor", [self._input], outputs, self.constants),
+        model = helper.make_model(
+            helper.make_graph(nodes, "sartor", [self._input], outputs),
             opset_imports=[helper.make_opsetid(*entry) for entry in self._opsets.items()],
             ir_version=self._ir_version,
             producer_name="sartor",
         )
+        model.graph.initializer.extend(self.constants)
+        return model
+
+    def serialised(self, output: str) -> bytes:
+        """Weight by weight, since protobuf needs four times a whole message's size to write it.
+        Readers merge the pieces."""
+        weights, self.constants = self.constants, []
+        pieces = (ModelProto(graph=GraphProto(initializer=[tensor])) for tensor in weights)
+        return b"".join(piece.SerializeToString() for piece in chain([self.finish(output)], pieces))
 
     def _name_of(self, operand: Operand) -> str:
         if isinstance(operand, str):
             return operand
         self.constants.append(numpy_helper.from_array(np.asarray(operand), next(self._names)))
         return self.constants[-1].name
+
+
+def _prefix(graph: GraphProto, prefix: str) -> None:
+    """Renames everything. onnx's own function misses outer weights that a loop's body uses."""
+    for entries in (graph.input, graph.output, graph.initializer, graph.value_info, graph.node):
+        for entry in entries:
+            entry.name = entry.name and prefix + entry.name
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [name and prefix + name for name in names]  # an empty one is left out
+        for attribute in node.attribute:
+            for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                _prefix(body, prefix)

@@ -54,13 +54,15 @@ class Epoch:
     held_out_accuracy: float | None
 
 
-def fit(model: Trainable, training: Examples, held_out: Examples | None = None) -> Iterator[Epoch]:
+def fit(
+    model: Trainable, training: Examples, held_out: Examples | None = None, first_epoch: int = 0
+) -> Iterator[Epoch]:
     recipe, count = model.recipe, len(training)
     images, labels = tensors(training)
     sampler = model.sampler(labels, recipe.batch_size, recipe.seed)
     untrained_loss = None
 
-    for epoch in range(recipe.epochs):
+    for epoch in range(first_epoch, recipe.epochs):
         loss, right, seen = torch.zeros(()), torch.zeros(()), 0
         for batch in sampler.epoch():
             X, y = images.index_select(0, batch), labels.index_select(0, batch)

@@ -1,8 +1,9 @@
 """Scores for images that a model was not fitted on, and the calibration that rests on them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -28,6 +29,9 @@ class Validation:
         if not self.fair.any():
             return 1.0
         return best_temperature(self.logits[self.fair], self.labels[self.fair])
+
+    def calibrated(self) -> Self:
+        return replace(self, logits=self.logits / np.float32(self.temperature))
 
     @property
     def probabilities(self) -> Floats:

@@ -12,6 +12,7 @@ import onnx
 import torch
 from torch import nn
 
+from sartor_core.arrays import Floats
 from sartor_core.errors import BadModel, SartorError
 from sartor_core.imaging.preprocessing import Preprocessing, Shape, channels_in
 from sartor_core.text import cause_of
@@ -40,6 +41,12 @@ def backbone(source: Source, side: int) -> Network:
     with _loading(source) as library:
         network: Network = library.backbone(source, side)
         return network
+
+
+def text_features(source: Source, texts: list[str]) -> Floats:
+    with _loading(source) as library:
+        features: Floats = library.text_features(source, texts).numpy()
+        return features
 
 
 def to_onnx(module: nn.Module, shape: Shape, name: str) -> onnx.ModelProto:

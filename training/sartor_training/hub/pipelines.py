@@ -26,17 +26,17 @@ def normalisation_of(pipeline: Pipeline, preprocessing: Preprocessing, name: str
 
     def prepared(image: Image.Image) -> Floats:
         image = image if preprocessing.channels > 1 else image.convert("L")
-        return np.asarray(pipeline(image).permute(1, 2, 0).double())
+        return np.asarray(pipeline(image).permute(1, 2, 0))
 
     def shade(colour: str) -> Floats:
-        return np.asarray(np.median(prepared(Image.new("RGB", (64, 64), colour)), axis=(0, 1)))
+        return np.asarray(np.median(prepared(Image.new("RGB", (64, 64), colour)), (0, 1)), float)
 
     black, white, red = shade("black"), shade("white"), shade("red")
     std = 1 / (white - black)
     bgr = bool(((red - black) * std).argmax() == 2)
 
     def levels(image: Image.Image) -> Floats:
-        return ((prepared(image) - black) * std * 255)[..., :: -1 if bgr else 1]
+        return np.asarray((prepared(image) - black) * std * 255)[..., :: -1 if bgr else 1]
 
     if not _agree(levels, preprocessing):
         raise BadModel(

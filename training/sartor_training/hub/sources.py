@@ -6,17 +6,19 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from sartor_core.errors import BadInput
+from sartor_core.progress import remark
 from sartor_core.text import cause_of, quoted
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _SHARDS = f"{WEIGHTS}.index.json"  # lists the files of weights that are too large for one
 _NO_PICKLES = "Weights in other formats are not loaded, since those can run code"
 _README, _PREPROCESSING = "README.md", "preprocessor_config.json"
+_TOKENIZER = ["tokenizer.json", "tokenizer_config.json"]
 _NAME = re.compile(r"(?P<repository>\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(?P<revision>[\w./-]+))?")
 _LICENCE = re.compile(r"^license: *['\"]?([\w.+-]+)", re.MULTILINE)
 
@@ -58,9 +60,22 @@ class Source:
         return whole.hexdigest()
 
     @property
+    def short_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    @property
     def is_timm(self) -> bool:
         """Or else it is for transformers."""
         return "architecture" in self.config
+
+    @property
+    def reads_text(self) -> bool:
+        """SigLIP has a second network, which turns words into features like those of images."""
+        return self.config.get("model_type") == "siglip"
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return self.reads_text and all((self.folder / name).exists() for name in _TOKENIZER)
 
     @property
     def files(self) -> list[Path]:
@@ -140,16 +155,24 @@ def _download(repository: str, revision: str | None) -> Source:
     from huggingface_hub import errors, hf_hub_download
 
     folder = Path(hf_hub_download(repository, CONFIG, revision=revision)).parent
-    source = Source(folder, f"hf:{repository}", folder.name)
-    get = partial(hf_hub_download, repository, revision=source.revision)  # all of one commit
+    source = Source(folder, f"hf:{repository}", commit := folder.name)
+
+    def get(name: str) -> None:
+        """From the same commit as the rest."""
+        if not (folder / name).exists() and name.endswith(".safetensors"):
+            size = hf_hub_download(repository, name, revision=commit, dry_run=True).file_size or 0
+            remark(f"Downloading {size / 1e6:,.0f} MB of {repository}, which is done once.")
+        hf_hub_download(repository, name, revision=commit)
+
     try:
         get(WEIGHTS)
-    except errors.EntryNotFoundError:
+    except errors.RemoteEntryNotFoundError:
         get(_SHARDS)
         for name in source.weights:
             get(name)
     if not source.is_timm:
         get(_PREPROCESSING)
-    with suppress(Exception):  # not every model has one
-        get(_README)
+    for name in [_README, *(_TOKENIZER if source.reads_text else [])]:
+        with suppress(Exception):  # the model works without it
+            get(name)
     return source

@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+import torch
 import transformers
 from PIL import Image
 from torch import Tensor, nn
@@ -35,12 +36,24 @@ def classifier(source: Source) -> Network:
 
 
 def backbone(source: Source, _side: int) -> Network:
-    model, missing = _create(transformers.AutoModel, source)
+    kind = transformers.SiglipVisionModel if source.reads_text else transformers.AutoModel
+    model, missing = _create(kind, source)
     if missing and hasattr(model, "pooler"):  # a classifier's file has no weights for that
         model.pooler = _FirstToken()
     if any("pooler" not in name for name in missing):
         raise BadModel(f"{source.name} lacks the weights {sorted(missing)[:3]}")
     return _described(model, "pooler_output", source)
+
+
+def text_features(source: Source, texts: list[str]) -> Tensor:
+    """[N, F], which point the same way as the features of the images that they describe."""
+    model, _ = _create(transformers.SiglipTextModel, source)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **_SAFELY)
+    length = model.config.max_position_embeddings  # it learned from texts padded to that
+    tokens = tokenizer(texts, padding="max_length", max_length=length, truncation=True)
+    batches = torch.tensor(tokens["input_ids"]).split(32)
+    with torch.no_grad():
+        return torch.cat([model(batch).pooler_output for batch in batches])
 
 
 class _FirstToken(nn.Module):

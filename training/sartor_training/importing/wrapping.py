@@ -1,6 +1,7 @@
 """Wraps a foreign classifier in the model contract."""
 
 import math
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,7 @@ def _embed(
     pixels = graph.normalised(choices.normalisation)
     if list(original.shape) == original.input_shape != [3, *original.shape[:2]]:
         pixels = graph.Transpose(pixels, perm=[0, 2, 3, 1])
-    return graph.embedded(model, pixels, original.input_shape, one_by_one)
+    return graph.embedded(copy(model), pixels, original.input_shape, one_by_one)
 
 
 def trial_images(shape: Shape) -> Pixels:
@@ -120,7 +121,7 @@ def kind_of(scores: Floats, original: Foreign) -> str:
             "of the second of two classes, give --output logits or --output probabilities"
         )
     if is_sigmoid and original.labeller:  # so it means one label, although it scores each alone
-        remark("It scores each class on its own. Where all are low, the classes get about equal shares.")
+        remark("It scores each class on its own. Where all are low, they get about equal shares.")
         return "probabilities"
     if (scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=_ROUNDING):
         return "probabilities"

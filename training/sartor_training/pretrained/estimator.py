@@ -1,111 +1,157 @@
-"""Fits `--model pretrained`: features from the backbone, then a head on those, then one graph."""
+"""Fits `--model pretrained`: a softmax on each backbone, of which validation picks what to keep."""
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import onnx
 
-from sartor_core.arrays import Flags, Floats
+from sartor_core.arrays import Floats
 from sartor_core.datasets import Examples
 from sartor_core.inference.runner import answers_from
 from sartor_core.inference.session import INPUT
-from sartor_core.progress import remark
 from sartor_training.estimator import Estimator, Export
 from sartor_training.export import writing
 from sartor_training.export.graph import Graph
-from sartor_training.fitting import loop
 from sartor_training.fitting.recipe import Recipe
-from sartor_training.fitting.validation import Validation, has_company, out_of_fold, softmax
+from sartor_training.fitting.validation import Validation, softmax
 from sartor_training.hub.sources import Source
-from sartor_training.pretrained import backbones, familiarity
-from sartor_training.pretrained.extractor import Extractor, extractors
-from sartor_training.pretrained.familiarity import Familiarity
-from sartor_training.pretrained.head import Head, tuned
+from sartor_training.pretrained import backbones
+from sartor_training.pretrained.backbones import Preference
+from sartor_training.pretrained.cascade import Cascade, cheapest
+from sartor_training.pretrained.extractor import Extractor, extractor_for
+from sartor_training.pretrained.fine_tuning import fine_tuned
+from sartor_training.pretrained.head import Head
+from sartor_training.pretrained.stage import Stage
 from sartor_training.splits import Choices, Splits
 
-_AGREEMENT, _AGREEMENT_SAMPLE = 0.95, 100  # of int8's labels with the float graph's
-_CHECKED = 4  # images, on which the finished graph must repeat the head's answers
+_CHECKED = 4  # images, on which the finished graph must repeat the heads' answers
+_LEAST_HELD_OUT = 30  # images, to tell whether fine-tuning has helped
 # Another CPU rounds a few values the other way, and each int8 layer passes that on.
 _INT8_PROBE_TOLERANCE = 0.25
 
 
 class Pretrained(Estimator):
+    """It is given one backbone, or a small and a large one with a preference."""
+
     name, kind = "pretrained", Head
     model: Head
 
-    def __init__(self, backbone: Source) -> None:
-        self._backbone, self._extractors, self.seconds = backbone, list[Extractor](), 0
+    def __init__(self, sources: list[Source], preference: Preference = "balance") -> None:
+        self._backbone, self._large = sources[0], sources[1] if sources[1:] else None
+        self._preference = preference if self._large else None
+        self._extractors: dict[Source, Extractor] = {}
+        self._teachers: tuple[Stage, Stage] | None = None  # where the small one is fine-tuned
+        self.seconds = 0
 
     def adjusted(self, choices: Choices) -> Choices:
-        side = choices.side or backbones.side_for(self._backbone)
-        return replace(choices, side=side, needs_colour=True, least_held_out=math.inf)
+        side = choices.side or backbones.side_for(self._large or self._backbone)
+        least = _LEAST_HELD_OUT if self._preference == "speed" else math.inf
+        return replace(choices, side=side, needs_colour=True, least_held_out=least)
 
     def features(self, examples: Examples) -> Floats:
-        started = time.perf_counter()
-        self._extractors = self._extractors or extractors(self._backbone, examples.images.shape[1:])
-        features = self._extractors[0].features(examples, f"Features of {len(examples):,} images")
-        self.seconds += time.perf_counter() - started
-        return features
+        with self._timed():
+            return self._extractor(self._backbone, examples).features(examples)
 
     def fit(self, data: Splits, recipe: Recipe) -> Validation:
-        classes, training = len(data.labels), self._embedded(data.training)
-        held_out, started = self._embedded(data.held_out), time.perf_counter()
-        recipe, validation = tuned(training, held_out, classes, recipe)
-        if self._extractors[0].is_int8 and not self._agrees(data, training, recipe):
-            del self._extractors[0]
-            return self.fit(data, recipe)
-        if validation.fair.any():
-            remark(
-                f"{'Validation' if held_out else 'Cross-validation'} chose a weight decay of "
-                f"{recipe.weight_decay:g}, and got {validation.accuracy:.2%} right."
+        self._recipe = recipe
+        with self._timed():
+            self._chosen, others = self._choose(data)
+        last = self._stages[-1]
+        self.model, self.epochs = last.head, last.epochs
+        if last.name_weight:
+            data.notes.say(
+                "The names of the classes help to tell them apart, so they are used too."
             )
-        self._threshold = familiarity.threshold(training, held_out)
-        self._learn(training, classes, recipe)
-        self.seconds += time.perf_counter() - started
-        return validation
+        data.notes.say(f"The model is {self._described(self._chosen)}.")
+        data.notes.say(*(f"Not chosen: {self._described(other)}." for other in others))
+        return self._chosen.validation
 
     def refit(self, training: Examples) -> None:
-        self._learn(self._embedded(training), self.model.classes, self.model.recipe)
+        for stage in self._stages:
+            if self._teachers:
+                stage.extractor = fine_tuned(*self._teachers, training, self._recipe)
+            stage.learn(training)
 
     def export(self, data: Splits, temperature: float) -> Export:
-        extractor, training = self._extractors[0], data.training
-        features, test_features = self.features(training), self.features(data.test)
-        W, b = self.model.affine(temperature)
-        familiar = Familiarity.of(features, training.labels).in_units_of(self._threshold)
-        graph = Graph(training.images.shape[1:], len(b))
-        X = graph.embedded(onnx.load_from_string(extractor.graph), INPUT, graph.shape, False)
-        whole = graph.finish(graph.Softmax(graph.Gemm(X, W, b)), familiar.export(graph, X))
-        expected = softmax(features[:_CHECKED] @ W + b)
+        graph = Graph(data.training.images.shape[1:], len(data.labels))
+        logits, distances = self._chosen.export(graph, INPUT)
+        whole = graph.finish(graph.Softmax(graph.Div(logits, np.float32(temperature))), distances)
+        with self._timed():
+            test_logits, test_distances = self._chosen.scores(data.test)
+        expected = softmax(test_logits / np.float32(temperature))
+        is_int8 = any(stage.extractor.is_int8 for stage in self._stages)
         return Export(
             writing.first_faithful(
-                [writing.Candidate(whole)], training.images[:_CHECKED], expected
+                [writing.Candidate(whole)], data.test.images[:_CHECKED], expected[:_CHECKED]
             ),
-            answers_from([softmax(test_features @ W + b), familiar.distances(test_features)]),
-            {"int8": extractor.is_int8, **self._backbone.credit()},
-            _INT8_PROBE_TOLERANCE if extractor.is_int8 else 0.01,
+            answers_from([expected, test_distances]),
+            {"int8": is_int8, **self._facts()},
+            _INT8_PROBE_TOLERANCE if is_int8 else 0.01,
         )
 
-    def _embedded(self, examples: Examples) -> Examples:
-        return replace(examples, images=self.features(examples)) if examples else examples
+    def _choose(self, data: Splits) -> tuple[Stage | Cascade, list[Stage | Cascade]]:
+        """The model, and the others that were tried."""
 
-    def _learn(self, training: Examples, classes: int, recipe: Recipe) -> None:
-        self.model = Head(training, classes, recipe)
-        self.epochs = list(loop.fit(self.model, training))
+        def frozen(source: Source) -> Stage:
+            return Stage(self._extractor(source, data.training), data, self._recipe)
 
-    def _agrees(self, data: Splits, int8: Examples, recipe: Recipe) -> bool:
-        """Whether the float graph's features get the same labels, from heads that left them out."""
-        chosen = np.argsort(data.training.keys())[:_AGREEMENT_SAMPLE]  # mostly the same next time
-        floats, plain = int8.pixels.copy(), self._extractors[-1]
-        floats[chosen] = plain.features(data.training[chosen], "Checking int8 against floats")
+        small = frozen(self._backbone)
+        if not self._large:
+            return small, []
+        if self._preference == "speed" and len(data.held_out) < _LEAST_HELD_OUT:
+            data.notes.say(
+                "There are too few photos to fine-tune on, so the backbone stays frozen."
+            )
+            return small, []
+        large = frozen(self._large)
+        tried: list[Stage | Cascade] = [small, large, cheapest(small, large)]
+        chosen = large if self._preference == "accuracy" else tried[-1]
+        if self._preference == "speed":
+            taught = fine_tuned(small, large, data.training, self._recipe)
+            tried.append(student := Stage(taught, data, self._recipe, has_learned=True))
+            held_out = slice(len(data.held_out))
+            chosen = max(student, small, key=lambda stage: stage.validation.right[held_out].sum())
+            self._teachers = (small, large) if chosen is student else None
+        return chosen, [other for other in dict.fromkeys(tried) if other is not chosen]
 
-        def agreement(out: Flags) -> Floats:
-            head = loop.fitted(Head, int8[~out], len(data.labels), recipe)
-            ours, theirs = (loop.logits_of(head, X[out]).argmax(1) for X in (int8.pixels, floats))
-            return np.asarray(ours == theirs, np.float32)
+    def _extractor(self, source: Source, examples: Examples) -> Extractor:
+        if source not in self._extractors:
+            self._extractors[source] = extractor_for(source, examples)
+        return self._extractors[source]
 
-        share = out_of_fold(int8, agreement)[chosen].mean() if has_company(int8).any() else 1
-        if share < _AGREEMENT:
-            remark(f"In int8 only {share:.0%} of the labels stay the same, so floats are used.")
-        return bool(share >= _AGREEMENT)
+    @property
+    def _stages(self) -> list[Stage]:
+        chosen = self._chosen
+        return [chosen.small, chosen.large] if isinstance(chosen, Cascade) else [chosen]
+
+    def _described(self, model: Stage | Cascade) -> str:
+        if isinstance(model, Cascade):
+            small, large = (
+                stage.extractor.source.short_name for stage in (model.small, model.large)
+            )
+            what = f"{small}, passing {model.passed_share:.0%} of photos on to {large}"
+        else:
+            is_frozen = model.extractor is self._extractors[model.extractor.source]
+            what = f"{model.extractor.source.short_name}{' alone' if is_frozen else ', fine-tuned'}"
+        found = model.validation
+        accuracy = f"{found.accuracy:.1%} right in validation, " if found.fair.any() else ""
+        return f"{what}: {accuracy}{1000 * model.seconds:.3g} ms a photo on one core"
+
+    def _facts(self) -> dict[str, Any]:
+        last = self._stages[-1]
+        facts: dict[str, Any] = {"prefer": self._preference, **last.extractor.source.credit()}
+        facts |= {"name_weight": last.name_weight, "fine_tuned": bool(self._teachers)}
+        if isinstance(self._chosen, Cascade):
+            facts["passed_on"] = round(self._chosen.passed_share, 3)
+            facts["first_stage"] = self._backbone.credit()
+        return facts
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds += time.perf_counter() - started

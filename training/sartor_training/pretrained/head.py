@@ -10,7 +10,7 @@ from sartor_core.datasets import Examples
 from sartor_training.fitting.loop import Trainable, scorer
 from sartor_training.fitting.recipe import Recipe
 from sartor_training.fitting.sampling import Balanced
-from sartor_training.fitting.validation import Validation, validate
+from sartor_training.fitting.validation import ENOUGH, Validation, validate
 from sartor_training.models.image_regression import TOTAL_VARIANCE
 from sartor_training.models.softmax import SoftmaxRegression
 
@@ -47,9 +47,16 @@ class Head(Trainable):
 
 
 def tuned(
-    features: Examples, held_out: Examples | None, classes: int, recipe: Recipe
+    features: Examples,
+    held_out: Examples | None,
+    classes: int,
+    recipe: Recipe,
+    enough: int = ENOUGH,
 ) -> tuple[Recipe, Validation]:
     """With the weight decay under which left-out images get the least loss."""
     recipes = (replace(recipe, weight_decay=decay) for decay in _WEIGHT_DECAYS)
-    trials = ((each, validate(scorer(Head, classes, each), features, held_out)) for each in recipes)
+    trials = (
+        (each, validate(scorer(Head, classes, each), features, held_out, enough=enough))
+        for each in recipes
+    )
     return min(trials, key=lambda trial: trial[1].loss)

@@ -120,7 +120,7 @@ def _remark_on_groups(examples: Examples, notes: Notes) -> None:
     sizes = np.bincount(examples.group_ids)
     if len(several := sizes[sizes > 1]):
         notes.say(
-            f"{several.sum():,} images belong with others, by their looks or their names. They form "
+            f"{several.sum():,} images belong with others, by their looks or names. They form "
             f"{counted(len(several), 'group')}, and no split divides a group."
         )
 

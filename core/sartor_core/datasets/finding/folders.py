@@ -155,7 +155,7 @@ def _from_file_names(found: Survey, places: dict[Path, Place]) -> list[Entry]:
     total, unnamed = counts.total(), counts.pop("", 0)
     are_classes = 2 <= len(counts) <= total / 3 and unnamed <= total / 10
     if not are_classes or any(map(_CAMERA.match, counts)):
-        names = f" Their names all start with {quoted(*counts)}." if len(counts) == 1 else ""
+        names = f" Their names all start with {quoted(min(counts))}." if len(counts) == 1 else ""
         raise Unlabelled(
             f"{found.root} has images, but no labels for them.{names} Put them in a folder for "
             "each of at least two classes, or list them with their labels in a CSV file"

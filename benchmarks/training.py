@@ -1,0 +1,103 @@
+"""Trains on photos beside fastai and timm: accuracy, time and the served rate.
+
+python -m benchmarks.training FOLDER[:LABEL_COLUMN]... [--only NAME,NAME]
+
+Each trainer gets every core, the same splits and an empty cache of features.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from benchmarks import peer_trainers
+from benchmarks.processes import SARTOR, WORK, measured, sartor
+from sartor_client import Client
+from sartor_core import datasets
+from sartor_core.arrays import evenly_spaced
+from sartor_training import splits
+from sartor_training.pretrained import backbones
+from sartor_training.pretrained.estimator import Pretrained
+
+OURS, PEERS = ["balance", "accuracy", "speed"], ["fastai", "timm"]
+# Without their dependencies, so that fastai runs on the same torch.
+_FASTAI = (
+    "fastai==2.9.1 fastcore==2.3.50 fastdownload fasttransform fastprogress==1.0.5 plum-dispatch "
+    "beartype"
+)
+_HOME = WORK / "training"
+_SERVED = 200  # photos
+
+
+def ours(prefer: str, data: list[str], out: Path) -> tuple[float, str]:
+    """After `balance`, the others find its features in the cache."""
+    cost, text = measured("train", *data, "--prefer", prefer, "--out", out, "--json")
+    result = json.loads(text)
+    print(*(note for note in result["notes"] if "ms a photo" in note), sep="\n", file=sys.stderr)
+    return result["test_accuracy"], cost
+
+
+def theirs(peer: str, listing: Path, out: Path) -> tuple[float, str]:
+    if not (packages := WORK / "fastai").exists():
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", packages]
+        subprocess.run([*pip, *_FASTAI.split()], check=True)
+    exported = out.with_suffix(".own.onnx")
+    command = [sys.executable, "-m", peer_trainers.__name__, peer, listing, exported]
+    env = os.environ | {"PYTHONPATH": str(packages)}
+    printed = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout
+    mean, std = (",".join(map(str, it)) for it in (peer_trainers.MEAN, peer_trainers.STD))
+    flags = ["--input-max", "1", "--mean", mean, "--std", std, "--output", "logits", "--out", out]
+    subprocess.run([*SARTOR, "import", exported, *flags], check=True, capture_output=True)
+    result = json.loads(printed.splitlines()[-1])
+    return result["test_accuracy"], f"{result['seconds']:.0f} s"
+
+
+def write_splits(folder: str, column: str, path: Path) -> None:
+    """As `train` makes them. A peer learns from the training part, as Sartor does."""
+    estimator = Pretrained([backbones.find(backbones.SMALL)])
+    data = datasets.as_data(folder, datasets.Hints(column or None))
+    parts = splits.prepare(data, "", estimator.adjusted(splits.Choices()), estimator.features)
+    train, test = (
+        list(zip(part.image_names.tolist(), part.labels.tolist(), strict=True))
+        for part in (parts.training, parts.test)
+    )
+    path.write_text(json.dumps({"train": train, "test": test, "classes": len(parts.labels)}))
+
+
+def served_rate(model: Path, photos: list[str]) -> float:
+    """Image files a second, on one core."""
+    with sartor(model) as server, Client(server.target, timeout=300) as client:
+        client.classify_batch(photos[:4])
+        started = time.perf_counter()
+        client.classify_batch(photos)
+        return len(photos) / (time.perf_counter() - started)
+
+
+@click.command(help=__doc__)
+@click.argument("sets", nargs=-1, required=True)
+@click.option("--only", default=",".join(OURS + PEERS))
+def main(sets: tuple[str, ...], only: str) -> None:
+    os.environ["SARTOR_CACHE"] = str(_HOME / "cache")
+    for folder, _, column in (entry.partition(":") for entry in sets):
+        (place := _HOME / Path(folder).resolve().name).mkdir(parents=True, exist_ok=True)
+        data = ["--data", folder, *(["--label-column", column] if column else [])]
+        for name in only.split(","):
+            out, listing = place / f"{name}.onnx", place / "splits.json"
+            if name == OURS[0]:
+                shutil.rmtree(_HOME / "cache", ignore_errors=True)
+            result = ours(name, data, out) if name in OURS else None
+            if not listing.exists():
+                write_splits(folder, column, listing)
+            accuracy, cost = result or theirs(name, listing, out)
+            photos = [path for path, _ in json.loads(listing.read_text())["test"]]
+            rate = served_rate(out, evenly_spaced(photos, _SERVED))
+            print(f"| {place.name} | {name} | {accuracy:.1%} | {cost} | {rate:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
