@@ -8,7 +8,6 @@ SHOP has train/ and validation/, and `benchmarks.other_things` fills OTHERS.
 import json
 import os
 import random
-import shutil
 import subprocess
 import tempfile
 import time
@@ -21,20 +20,15 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from benchmarks.conversion import phone_sized
-from benchmarks.processes import SARTOR, WORK, sartor
-from sartor_client import Client
-
-FAST = "mobilenetv3_large_100.ra_in1k"
-_CACHE = WORK / "photo-cache"
+from benchmarks.processes import SARTOR, sartor
+from sartor_client import Client, load
 
 
 def run(*arguments: object) -> tuple[dict, str]:
     """A command's JSON, and its time and peak memory."""
-    started, env = time.perf_counter(), os.environ | {"SARTOR_CACHE": str(_CACHE)}
+    started = time.perf_counter()
     command = [*SARTOR, *map(str, arguments), "--json"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=env
-    ) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         output, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
     return json.loads(
         output
@@ -69,18 +63,18 @@ def linked(shop: Path, folder: Path, moves: dict[Path, str]) -> Path:
 
 
 def default(shop: Path, others: Path, work: Path) -> None:
-    shutil.rmtree(_CACHE, ignore_errors=True)
     train_and_measure("Default", shop, others, work)
-    click.echo(f"Again: {run('train', '--data', shop, '--out', work / 'model.onnx')[1]}")
-
-
-def fast(shop: Path, others: Path, work: Path) -> None:
-    train_and_measure(FAST, shop, others, work, "--backbone", FAST)
+    photos = {photo: photo.parent.name for photo in sorted(shop.glob("train/*/*"))}
+    for photo in list(photos)[:: len(photos) // 50]:
+        ImageOps.crop(Image.open(photo), 40).save(added := work / f"new-{photo.name}")
+        photos[added] = photos[photo]
+    flags = ["--data", linked(shop, work / "more", photos), "--out", work / "model.onnx"]
+    click.echo(f"With 50 photos more: {run('train', *flags)[1]}")
 
 
 def few(shop: Path, others: Path, work: Path) -> None:
     classes = sorted((shop / "train").iterdir())
-    for seed, counts in enumerate([[10] * 10] * 3 + [[100, 5] * 5]):
+    for seed, counts in enumerate([[3] * 10, [10] * 10, [100, 5] * 5]):
         chosen = {
             file: folder.name
             for folder, count in zip(classes, counts, strict=True)
@@ -88,6 +82,19 @@ def few(shop: Path, others: Path, work: Path) -> None:
         }
         title = f"{' or '.join(map(str, sorted(set(counts))))} photos a class"
         train_and_measure(title, linked(shop, work / f"few{seed}", chosen), others, work)
+
+
+def near_misses(shop: Path, _others: Path, work: Path) -> None:
+    """Three classes are left out in turn, and their validation photos are shown to the model."""
+    names, marked = sorted(folder.name for folder in (shop / "train").iterdir()), []
+    for name in names[1 :: len(names) // 3][:3]:
+        kept = ",".join(other for other in names if other != name)
+        run("train", "--data", shop, "--classes", kept, "--out", work / f"{name}.onnx")
+        model = load(work / f"{name}.onnx")
+        marked += model.classify_batch(
+            sorted(shop.glob(f"validation/{name}/*"))
+        ).unfamiliar.tolist()
+    click.echo(f"Near misses: {sum(marked)} of {len(marked)} are unfamiliar")
 
 
 def audit(shop: Path, _others: Path, work: Path) -> None:
@@ -141,11 +148,11 @@ def memory(shop: Path, _others: Path, work: Path) -> None:
         with Image.open(file) as photo:
             for margin in range(10):
                 ImageOps.crop(photo, margin).save(folder / f"{margin}-{file.name}")
-    flags = ["--backbone", FAST, "--out", work / "model.onnx"]
+    flags = ["--backbone", "mobilenetv3_large_100.ra_in1k", "--out", work / "model.onnx"]
     click.echo(f"Ten times the photos: {run('train', '--data', work / 'many', *flags)[1]}")
 
 
-PARTS = {part.__name__: part for part in (default, fast, few, audit, imports, memory)}
+PARTS = {part.__name__: part for part in (default, few, near_misses, audit, imports, memory)}
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 

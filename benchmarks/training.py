@@ -1,6 +1,6 @@
 """Trains on photos beside fastai and timm: accuracy, time and the served rate.
 
-python -m benchmarks.training FOLDER[:LABEL_COLUMN]... [--only NAME,NAME]
+python -m benchmarks.training FOLDER[:LABEL_COLUMN]...
 
 Each trainer gets every core, the same splits and an empty cache of features.
 """
@@ -11,6 +11,8 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 import click
@@ -31,7 +33,7 @@ _FASTAI = (
     "beartype"
 )
 _HOME = WORK / "training"
-_SERVED = 200  # photos
+_SERVED, _TURNS = 100, 5  # photos
 
 
 def ours(prefer: str, data: list[str], out: Path) -> tuple[float, str]:
@@ -69,34 +71,47 @@ def write_splits(folder: str, column: str, path: Path) -> None:
     path.write_text(json.dumps({"train": train, "test": test, "classes": len(parts.labels)}))
 
 
-def served_rate(model: Path, photos: list[str]) -> float:
-    """Image files a second, on one core."""
-    with sartor(model) as server, Client(server.target, timeout=300) as client:
-        client.classify_batch(photos[:4])
-        started = time.perf_counter()
-        client.classify_batch(photos)
-        return len(photos) / (time.perf_counter() - started)
+def served_rates(files: dict[str, Path], photos: list[str]) -> dict[str, float]:
+    """Image files a second, on one core. The servers take turns, so all meet the same machine."""
+    seconds = dict.fromkeys(files, 0.0)
+    with ExitStack() as running:
+        servers = {
+            name: running.enter_context(sartor(path.resolve())) for name, path in files.items()
+        }
+        clients = {name: running.enter_context(Client(it.target)) for name, it in servers.items()}
+        for client in clients.values():
+            client.classify_batch(photos[:2])
+        for turn, (name, client) in product(range(_TURNS), clients.items()):
+            started = time.perf_counter()
+            client.classify_batch(photos[turn::_TURNS])
+            seconds[name] += time.perf_counter() - started
+    return {name: len(photos) / total for name, total in seconds.items()}
 
 
 @click.command(help=__doc__)
 @click.argument("sets", nargs=-1, required=True)
-@click.option("--only", default=",".join(OURS + PEERS))
-def main(sets: tuple[str, ...], only: str) -> None:
+@click.option("--only", default=",".join(OURS + PEERS), help="The trainers to run again.")
+@click.option("--beside", multiple=True, type=Path, help="Also serve this model file.")
+def main(sets: tuple[str, ...], only: str, beside: tuple[Path, ...]) -> None:
     os.environ["SARTOR_CACHE"] = str(_HOME / "cache")
     for folder, _, column in (entry.partition(":") for entry in sets):
         (place := _HOME / Path(folder).resolve().name).mkdir(parents=True, exist_ok=True)
         data = ["--data", folder, *(["--label-column", column] if column else [])]
-        for name in only.split(","):
-            out, listing = place / f"{name}.onnx", place / "splits.json"
+        listing = place / "splits.json"
+        for name in filter(None, only.split(",")):
+            out = place / f"{name}.onnx"
             if name == OURS[0]:
                 shutil.rmtree(_HOME / "cache", ignore_errors=True)
             result = ours(name, data, out) if name in OURS else None
             if not listing.exists():
                 write_splits(folder, column, listing)
             accuracy, cost = result or theirs(name, listing, out)
-            photos = [path for path, _ in json.loads(listing.read_text())["test"]]
-            rate = served_rate(out, evenly_spaced(photos, _SERVED))
-            print(f"| {place.name} | {name} | {accuracy:.1%} | {cost} | {rate:.0f} |", flush=True)
+            print(f"{place.name}, {name}: {accuracy:.1%} in {cost}", flush=True)
+        files = {name: path for name in OURS + PEERS if (path := place / f"{name}.onnx").exists()}
+        files |= {path.parent.name: path for path in beside}
+        photos = [path for path, _ in json.loads(listing.read_text())["test"]]
+        for name, rate in served_rates(files, evenly_spaced(photos, _SERVED)).items():
+            print(f"{place.name}, {name}: {rate:.1f} photos a second", flush=True)
 
 
 if __name__ == "__main__":

@@ -111,6 +111,11 @@ class Predictions:
         return self.answers.all_flags["unfamiliar"]
 
     @property
+    def uncertain(self) -> Flags:
+        """Too doubtful to act on. Only a model with a decision rule says so."""
+        return self.answers.all_flags["uncertain"]
+
+    @property
     def pictures(self) -> Pixels | None:
         """What the model saw, if that was asked for."""
         return self.answers.extras.get(PICTURES)
@@ -236,6 +241,11 @@ class Prediction:
         return self.flags["unfamiliar"]
 
     @property
+    def uncertain(self) -> bool:
+        """Whether the model's decision rule finds the label too doubtful to act on."""
+        return self.flags["uncertain"]
+
+    @property
     def flags(self) -> dict[str, bool]:
         given = self._batch.answers.extras
         return {name: name in given and bool(given[name][self._index]) for name in FLAGS}
@@ -255,7 +265,9 @@ class Prediction:
         return self._batch.model
 
     def top(self, count: int) -> list[tuple[str, float]]:
-        return sorted(self.probabilities.items(), key=lambda entry: -entry[1])[:count]
+        """The label, and then the likeliest other classes."""
+        label, entries = self.label, self.probabilities.items()
+        return sorted(entries, key=lambda entry: (entry[0] != label, -entry[1]))[:count]
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each class, the likeliest first."""

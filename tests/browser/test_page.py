@@ -259,6 +259,15 @@ def test_under_a_prefix_behind_a_default_nginx(page, serve, folder, tmp_path, pi
         shows(page, "#curl", "/tools/sartor/v1/classify")
 
 
+def test_an_uncertain_answer_is_only_a_best_guess(page, serve, here, pick, fashion):
+    sartor("train", "--answer-accuracy", 0.97, "--epochs", 1, "--out", "m.onnx")
+    visit(page, server := serve("m.onnx"))
+    with server.client() as client:
+        uncertain = client.classify_batch(fashion.images[:50]).uncertain
+    pick(int(uncertain.argmax()))
+    shows(page, "#answer", "Uncertain. Best guess")
+
+
 def test_a_photo_model_shows_colour_and_marks_other_things(page, serve, here):
     sartor("train", "--data", write_shapes(here / "shapes", 30), "--resize", 84, "--out", "m.onnx")
     visit(page, serve("m.onnx"))

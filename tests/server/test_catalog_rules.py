@@ -235,7 +235,7 @@ def test_a_rollback_to_a_version_that_misses_the_gate(folder, models, serve):
     server = serve(folder, "--gate-data", "fashion-mnist", "--min-accuracy", 0.8)
     assert server.roles() == {2: "live"}
     told = sartor("models", "--target", server.target).stderr
-    assert "still serves, since version 1 was refused: its accuracy on the gate data" in told
+    assert "still serves, since version 1 was refused: on the gate data, its accuracy" in told
 
 
 def test_what_a_killed_publish_left_is_cleared_away(folder, models):

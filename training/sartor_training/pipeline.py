@@ -12,17 +12,22 @@ from sartor_core.imaging.formats import as_file
 from sartor_core.imaging.preprocessing import channels_in
 from sartor_core.inference.answers import DISTANCES, Answers
 from sartor_core.model.card import Card
+from sartor_core.model.rule import Rule
 from sartor_core.statistics.drift import input_statistics
 from sartor_core.statistics.metrics import Outcomes
+from sartor_core.statistics.promises import Figures, described
 from sartor_training.cautions import cautions
 from sartor_training.estimator import Estimator
 from sartor_training.export import writing
 from sartor_training.export.file_check import with_working_preprocessing
+from sartor_training.fitting.deciding import Promises, fit_rule
 from sartor_training.fitting.loop import Trainable
 from sartor_training.fitting.recipe import Recipe
+from sartor_training.fitting.validation import Validation
 from sartor_training.splits import Splits
 
 _SAMPLES = 5
+_FOR_A_RULE = 200  # held-out images; with fewer, cross-validation adds to them
 _DONORS = 10  # the fewest images that a probe may be mixed from
 
 
@@ -32,6 +37,7 @@ class Run(NamedTuple):
     card: Card
     content: bytes  # of the model file
     test_answers: Answers
+    promised: Figures  # how its rule did on the test images
 
 
 def recipe_for(kind: type[Trainable], images: int, recipe: str = "fast", **chosen: Any) -> Recipe:
@@ -41,14 +47,28 @@ def recipe_for(kind: type[Trainable], images: int, recipe: str = "fast", **chose
     return replace(usual.as_textbook() if is_textbook else usual, **chosen)
 
 
-def train(estimator: Estimator, data: Splits, use_all: bool = False, **settings: Any) -> Run:
+def train(
+    estimator: Estimator,
+    data: Splits,
+    promises: Promises = Promises(),  # noqa: B008
+    use_all: bool = False,
+    **settings: Any,
+) -> Run:
+    guarded, held_out = promises.guarded(data.labels), data.held_out.labels
+    if (
+        promises
+        and len(held_out if guarded is None else held_out[held_out == guarded]) < _FOR_A_RULE
+    ):
+        data = replace(data, cross_validates=True)
     usual = torch.get_num_threads()
     torch.set_num_threads(min(usable_cpus(), usual) if estimator.kind.threaded else 1)
     try:
         validation = estimator.fit(data, recipe_for(estimator.kind, len(data.training), **settings))
+        rule = _rule_for(promises, data.labels, validation) if promises else None
         graph, answers, facts, tolerance = estimator.export(data, validation.temperature)
         outcomes = Outcomes.of(data.test.labels, answers.probabilities)
         data.notes.say(*cautions(data, validation, outcomes))
+        answers = answers.decided_by(rule)
         if use_all:
             data = data.all_for_training()
             data.notes.say(
@@ -73,14 +93,23 @@ def train(estimator: Estimator, data: Splits, use_all: bool = False, **settings:
         input_statistics=input_statistics(data.training.images),
         marks_unfamiliar=DISTANCES in answers.extras,
         probe_tolerance=tolerance,
+        rule=rule,
         samples=_samples(data) if data.provenance.built_in else {},
     )
     card = writing.tested(card, data.test, answers)
+    data.notes.say(*described(promised := writing.promised(card, data.test, answers)))
     card = with_working_preprocessing(card, graph, data.originals)
     content = writing.sealed(
         graph, card, data.training.images if len(data.held_out) < _DONORS else data.held_out.images
     )
-    return Run(estimator, data, card, content, answers)
+    return Run(estimator, data, card, content, answers, promised)
+
+
+def _rule_for(promises: Promises, classes: list[str], found: Validation) -> Rule:
+    fair = found.fair
+    return fit_rule(
+        promises, classes, found.probabilities[fair], found.labels[fair], found.groups[fair]
+    )
 
 
 def _samples(data: Splits) -> dict[str, str]:

@@ -14,6 +14,7 @@ from sartor_client.commands.batch import names, output, pictures, rows, running
 from sartor_client.commands.batch.names import STANDARD_INPUT
 from sartor_client.inputs import FILES_PER_BATCH, Options
 from sartor_client.results import ModelRef, Predictions
+from sartor_core.arrays import Floats, Pixels
 from sartor_core.console.terminal import OUT_FILE, SHARE, NamedOption, check_outputs, json_flag, say
 from sartor_core.errors import BadInput, ModelChanged, ModelNotFound
 from sartor_core.files import is_named_as_image, is_stream
@@ -50,6 +51,11 @@ _JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
     type=click.Path(file_okay=False, path_type=Path),
     help="Save what the model saw in this folder.",
 )
+@click.option(
+    "--explain",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Save each image in this folder, with a heat map of the parts that decided its label.",
+)
 @click.option("--out", type=OUT_FILE, help="Write the rows to this .csv or .jsonl file.")
 @click.option("--resume", is_flag=True, help="Skip the files that --out already has rows for.")
 @click.option("--csv", "as_csv", cls=NamedOption, is_flag=True, help="Print CSV.")
@@ -63,6 +69,7 @@ def classify(
     top: int,
     min_confidence: float,
     pictures_folder: Path | None,
+    explain: Path | None,
     out: Path | None,
     resume: bool,
     as_csv: bool,
@@ -77,10 +84,13 @@ def classify(
     if out and not (as_csv or as_json):
         as_csv, as_json = _format_of(out)
     given: Iterable[str] = chain(paths, names.listed_in(files_from) if files_from else [])
-    if pictures_folder:
+    asked = {"--pictures": pictures_folder, "--explain": explain}
+    if folders := {flag: folder for flag, folder in asked.items() if folder}:
         given = list(given)
-        pictures.check(pictures_folder, map(Path, given))
-    files = names.expanded(given, pictures_folder)
+        check_outputs({flag: folder / "1-image.png" for flag, folder in folders.items()})
+        for flag, folder in folders.items():
+            pictures.check(flag, folder, map(Path, given))
+    files = names.expanded(given, folders.values())
     if out:
         others = [*paths, *([files_from] if files_from else [])]
         check_outputs({"--out": out}, [*options.model_files(model), *map(Path, others)])
@@ -88,7 +98,10 @@ def classify(
     classifier, name = options.open_model(connect, model)
     with classifier, ExitStack() as stack:
         ref, card = classifier.models(loaded_only=not version).find(name, version)
-        wanted = rows.RowOptions(min(top, len(card.labels)), min_confidence)
+        least = (
+            max(min_confidence, card.rule.min_confidence) if card.rule else min_confidence or None
+        )
+        wanted = rows.RowOptions(min(top, len(card.labels)), least)
         form: rows.Format = rows.Table(card.labels)
         if as_csv or as_json or out:
             form = stored = rows.Csv(wanted.top, card.labels) if as_csv else rows.JsonLines()
@@ -103,9 +116,17 @@ def classify(
             write(form.header)
         show = stack.enter_context(track("Classifying", file.count() if out else 0))
 
-        for batch, answers in _answered(classifier, ref, files, bool(pictures_folder)):
-            if pictures_folder:
-                pictures.save_all(pictures_folder, earlier + count + 1, batch, answers)
+        pinned = Options(model=ref.name, version=ref.version, digest=ref.digest)
+        asking = pinned | Options(pictures=bool(folders))
+        for batch, answers in _answered(classifier, ref, files, asking, one_by_one=bool(explain)):
+            for at, source in enumerate(batch if folders else []):
+                if at not in answers.errors and (seen := answers[at].picture) is not None:
+                    number = earlier + count + at + 1
+                    if pictures_folder:
+                        pictures.save(pictures_folder, number, source, seen)
+                    if explain:
+                        shown = _explained(classifier, pinned, seen, answers[at].label_id)
+                        pictures.save(explain, number, source, shown)
             write(form.text(wanted.rows(batch, answers)))
             count, failed = count + len(batch), failed + len(answers.errors)
             show(count)
@@ -142,24 +163,32 @@ def _print(text: str) -> None:
     click.echo(text, nl=False)
 
 
+def _explained(classifier: Classifier, pinned: Options, image: Pixels, label: int) -> Pixels:
+    from sartor_client.commands.batch.explaining import heat_map, overlaid
+
+    def probabilities_of(images: Pixels) -> Floats:
+        return classifier.classify_batch(images, **pinned).probabilities
+
+    return overlaid(image, heat_map(image, label, probabilities_of))
+
+
 def _answered(
-    classifier: Classifier, model: ModelRef, files: Iterator[str], with_pictures: bool
+    classifier: Classifier, model: ModelRef, files: Iterator[str], asking: Options, one_by_one: bool
 ) -> Iterator[tuple[list[str], Predictions]]:
     """The files in batches, each with this one model's answers."""
     sent: deque[str] = deque()
     piped = cache(lambda: sys.stdin.buffer.read(MAX_FILE_BYTES + 1))
 
     def batches() -> Iterator[running.Batch]:
-        while batch := list(islice(files, FILES_PER_BATCH)):
+        while batch := list(islice(files, 1 if one_by_one else FILES_PER_BATCH)):
             sent.extend(batch)
             yield [piped() if name == STANDARD_INPUT else name for name in batch]
 
-    pinned = Options(
-        model=model.name, version=model.version, digest=model.digest, pictures=with_pictures
-    )
+    # A stream whose answers lie unread for long is cancelled.
+    singly = (classifier.classify_batch(batch, **asking) for batch in batches())
     count = 0
     try:
-        for answers in running.answers_for(classifier, batches(), pinned):
+        for answers in singly if one_by_one else running.answers_for(classifier, batches(), asking):
             yield [sent.popleft() for _ in range(len(answers))], answers
             count += len(answers)
     except (ModelChanged, ModelNotFound) as error:

@@ -74,17 +74,18 @@ def compare(
         classifier, name = options.open_model(connect, side.name, side.target)
         with classifier:
             runs.append(
-                classifier.evaluate(data, model=name, version=side.version, batch_size=batch_size)
+                measuring.evaluate(
+                    classifier, name, side.version, data, batch_size, drop_unknown=True
+                )
             )
         data = data or measuring.default_data(runs[0].model)
-    first, second = comparison.paired(*runs)
-    result = comparison.compare(first, second)
+    result = comparison.compare(pair := comparison.paired(*runs))
     print_result(result, summary.of_comparison(result), as_json)
     for note in result["notes"]:
         say(note)
     if report:
         from sartor_client.commands.reports.pages import write_comparison
 
-        write_comparison(report, first, second, result)
-    if fail_on_regression and result["verdict"] == "worse" and -result["difference"] > margin:
+        write_comparison(report, pair.a, pair.b, result)
+    if fail_on_regression and comparison.is_regression(result, margin):
         sys.exit(1)

@@ -57,6 +57,6 @@ def evaluate(
         from sartor_client.commands.reports.pages import write_evaluation
 
         write_evaluation(report, run, result)
-    if min_accuracy is not None and run.outcomes.accuracy < min_accuracy:
-        say(f"The accuracy, {run.outcomes.accuracy:.2%}, is below {min_accuracy:.2%}.")
+    if min_accuracy is not None and (reason := run.missed_gate(min_accuracy)):
+        say(f"It misses the gate: {reason}.")
         sys.exit(1)

@@ -1,25 +1,38 @@
 """Is B better than A? Both answer the same images, so only the images that flip are evidence."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sartor_client.evaluation.result import Evaluation
+from sartor_core.arrays import Flags, Integers
 from sartor_core.datasets.matching import folded
 from sartor_core.errors import BadInput
 from sartor_core.statistics.metrics import Difference
 from sartor_core.text import quoted
 
 
-def paired(a: Evaluation, b: Evaluation) -> tuple[Evaluation, Evaluation]:
+class Pair(NamedTuple):
     """Both, on the images that are fair to both."""
+
+    a: Evaluation
+    b: Evaluation
+    extras: dict[str, Any]  # what is reported beside those
+
+
+def paired(a: Evaluation, b: Evaluation) -> Pair:
+    """Guarding a class costs accuracy on purpose, so the likeliest classes are compared, and the
+    guarded one by itself."""
+    extras: dict[str, Any] = {"added": _only_in(b, a), "removed": _only_in(a, b)}
     a, b = _narrowed(a, b), _narrowed(b, a)
     _check_same_images(a, b)
-    return a, b
+    extras["guarded"] = _guarded(a, b)
+    return Pair(replace(a, outcomes=a.likeliest), replace(b, outcomes=b.likeliest), extras)
 
 
-def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
-    """They must have been `paired`."""
+def compare(pair: Pair) -> dict[str, Any]:
+    a, b, extras = pair
     right_a, right_b, truth = a.outcomes.right, b.outcomes.right, a.outcomes.truth
     names = a.examples.image_names.tolist()
     difference, labels = Difference.between(right_a, right_b), a.model.card.labels
@@ -35,6 +48,7 @@ def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
         "interval": difference.interval,
         "p_value": difference.p_value,
         "verdict": difference.verdict,
+        **extras,
         "classes": [
             {"label": label, "a": of_a / total, "b": of_b / total, "change": (of_b - of_a) / total}
             | {"support": total}
@@ -53,6 +67,48 @@ def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
         ],
         "notes": list(dict.fromkeys(a.notes + b.notes)),
     }
+
+
+def is_regression(result: dict[str, Any], margin: float) -> bool:
+    lost_recall = (
+        each["a"]["recall"] - each["b"]["recall"] for each in result["guarded"] if each["worse"]
+    )
+    losses = [*lost_recall, *([-result["difference"]] if result["verdict"] == "worse" else [])]
+    return any(loss > margin for loss in losses)
+
+
+def _only_in(side: Evaluation, other: Evaluation) -> list[dict[str, Any]]:
+    known, scores = set(map(folded, other.model.card.labels)), side.outcomes.by_class()._asdict()
+    return [
+        {"label": label} | {name: values[at].item() for name, values in scores.items()}
+        for at, label in enumerate(side.model.card.labels)
+        if folded(label) not in known
+    ]
+
+
+def _guarded(a: Evaluation, b: Evaluation) -> list[dict[str, Any]]:
+    """How each side decides on each class that either guards."""
+    found = []
+    names = (side.promised["recall"]["label"] for side in (a, b) if side.guard)
+    for name in dict.fromkeys(names):
+        is_it, alarms = (
+            _is(a, a.outcomes.truth, name),
+            [_is(side, side.outcomes.predicted, name) for side in (a, b)],
+        )
+        if is_it.any() and not is_it.all():
+            of_a, of_b = (
+                {"recall": float(alarm[is_it].mean()), "false_alarms": float(alarm[~is_it].mean())}
+                for alarm in alarms
+            )
+            worse = Difference.between(alarms[0][is_it], alarms[1][is_it]).verdict == "worse"
+            found.append({"label": name, "a": of_a, "b": of_b, "worse": worse})
+    return found
+
+
+def _is(side: Evaluation, label_ids: Integers, name: str) -> Flags:
+    return np.asarray(
+        np.array([folded(label) == folded(name) for label in side.model.card.labels])[label_ids]
+    )
 
 
 def _narrowed(side: Evaluation, other: Evaluation) -> Evaluation:

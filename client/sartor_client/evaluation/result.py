@@ -2,19 +2,27 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from sartor_client import tables
 from sartor_client.results import ModelInfo
-from sartor_core.arrays import Flags
+from sartor_core.arrays import Flags, Floats
 from sartor_core.datasets import Examples, matching
+from sartor_core.statistics import promises
 from sartor_core.statistics.metrics import Outcomes, wilson_interval
 from sartor_core.text import printable
 
 if TYPE_CHECKING:
     import pandas
+
+
+class Guard(NamedTuple):
+    """What more is kept for a model whose rule guards a class."""
+
+    likeliest: Outcomes  # as they would be without the rule
+    scores: Floats  # that class's probability
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +35,7 @@ class Evaluation:
     latencies: list[float]  # of each batch
     resent: int
     notes: list[str]  # on how the images were chosen, and what may be wrong with them
+    guard: Guard | None = None
 
     @property
     def total(self) -> int:
@@ -45,6 +54,22 @@ class Evaluation:
         """The 95% interval of the accuracy."""
         return wilson_interval(self.correct * self._worth, self.total * self._worth)
 
+    @property
+    def likeliest(self) -> Outcomes:
+        return self.guard.likeliest if self.guard else self.outcomes
+
+    @property
+    def promised(self) -> promises.Figures:
+        """How its decision rule did, if it has one."""
+        card, outcomes, uncertain = self.model.card, self.outcomes, self.flags["uncertain"]
+        return promises.measure(
+            card.rule, card.labels, outcomes.truth, outcomes.predicted, uncertain
+        )
+
+    def missed_gate(self, min_accuracy: float) -> str | None:
+        worth = self._worth if self.model.card.rule else 1
+        return promises.missed_gate(self.likeliest.accuracy, min_accuracy, self.promised, worth)
+
     @cached_property
     def is_seen(self) -> bool:
         """Whether the model has learned from more than a stray few of these images."""
@@ -56,8 +81,15 @@ class Evaluation:
 
     def __getitem__(self, chosen: Flags) -> Self:
         flags = {name: flag[chosen] for name, flag in self.flags.items()}
+        guard = (
+            Guard(self.guard.likeliest[chosen], self.guard.scores[chosen]) if self.guard else None
+        )
         return replace(
-            self, examples=self.examples[chosen], outcomes=self.outcomes[chosen], flags=flags
+            self,
+            examples=self.examples[chosen],
+            outcomes=self.outcomes[chosen],
+            flags=flags,
+            guard=guard,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -75,6 +107,9 @@ class Evaluation:
             "correct": outcomes.correct,
             "accuracy": outcomes.accuracy,
             "accuracy_interval": self.interval,
+            "balanced_accuracy": outcomes.balanced_accuracy(),
+            "auc": outcomes.auc(),
+            "rule": self.promised,
             "top_k_accuracy": {str(k): outcomes.top_k_accuracy(k) for k in (1, 2, 3, 5)},
             "log_loss": outcomes.log_loss(),
             "calibration_error": outcomes.calibration_error(),

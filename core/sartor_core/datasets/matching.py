@@ -24,10 +24,13 @@ _MOSTLY_FOUND = 0.9
 _STRAY_SHARE = 0.05  # a few shared images do not make a data set the model's own
 
 
-def examples_for(card: Card, given: datasets.Given) -> tuple[Examples, list[str]]:
+def examples_for(
+    card: Card, given: datasets.Given, drop_unknown: bool = False
+) -> tuple[Examples, list[str]]:
     """The images on which to judge a model, and notes on how they were chosen."""
-    data = _with_hints_of(card, datasets.as_data(given))
-    examples, notes = fitted_to(card, datasets.load(data, "test", card.preprocessing))
+    data = with_hints_of(card, datasets.as_data(given))
+    examples = datasets.load(data, "test", card.preprocessing)
+    examples, notes = fitted_to(card, examples, drop_unknown)
     return replace(examples, images=card.resized(examples.images)), notes
 
 
@@ -41,7 +44,7 @@ def independent_share(card: Card, examples: Examples) -> float:
     return (known if known and is_known else independent_count(copies(examples))) / len(examples)
 
 
-def _with_hints_of(card: Card, data: datasets.Data) -> datasets.Data:
+def with_hints_of(card: Card, data: datasets.Data) -> datasets.Data:
     """Read as the model's own data was, unless the user says otherwise or that does not fit."""
     if card.data and card.data.hints and isinstance(data, Stored) and not any(data.hints):
         with suppress(BadInput, TypeError):
@@ -51,7 +54,9 @@ def _with_hints_of(card: Card, data: datasets.Data) -> datasets.Data:
     return data
 
 
-def fitted_to(card: Card, examples: Examples) -> tuple[Examples, list[str]]:
+def fitted_to(
+    card: Card, examples: Examples, drop_unknown: bool = False
+) -> tuple[Examples, list[str]]:
     """As `examples_for`, for images that are read already. They keep their size."""
     examples, notes = keyed_for(card.data, examples), list(examples.notes)
     seen = trained_share(card.data, examples)
@@ -73,7 +78,8 @@ def fitted_to(card: Card, examples: Examples) -> tuple[Examples, list[str]]:
         notes.append(f"About {seen:.0%} of these images are in the model's own training set.")
 
     known, numbers = (card.data.classes, card.data.numbers) if card.data else (card.labels, None)
-    subset = with_classes(with_classes(examples, known, numbers), card.labels, drop_others=True)
+    usable = _of_classes(examples, known, numbers) if drop_unknown else examples
+    subset = with_classes(with_classes(usable, known, numbers), card.labels, drop_others=True)
     if len(subset) < len(examples):
         notes.append(f"Using the {len(subset):,} images of the model's {len(card.labels)} classes.")
     if not len(subset):
@@ -84,6 +90,22 @@ def fitted_to(card: Card, examples: Examples) -> tuple[Examples, list[str]]:
             f"but the model takes {described(card.shape)}"
         )
     return subset, notes
+
+
+def _of_classes(examples: Examples, classes: list[str], numbers: list[int] | None) -> Examples:
+    """Without the images of other classes, unless that would leave none."""
+    if numbers is None and all(map(str.isdecimal, classes)):
+        numbers = list(map(int, classes))
+    if examples.classes is None:
+        kept = examples[np.isin(examples.labels, numbers or range(len(classes)))]
+    else:
+        names = [
+            name
+            for name in examples.classes
+            if index_of(name, classes) >= 0 or name in map(str, numbers or [])
+        ]
+        kept = _by_name(examples, names, drop_others=True)
+    return kept or examples
 
 
 def numbers_in(examples: Examples) -> list[int] | None:

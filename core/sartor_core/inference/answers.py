@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from sartor_core.arrays import Flags, Floats, Integers
 from sartor_core.errors import BadInput
+from sartor_core.model.rule import Rule
 
 # The graph's outputs. Only some models have the second.
 PROBABILITIES, DISTANCES = "probabilities", "distances"
 PICTURES = "pictures"  # what the model saw
 # What a model may say of an image besides its label. Each interface passes these on by name.
-FLAGS = ("unfamiliar",)
+FLAGS = ("unfamiliar", "uncertain")
 
 
 Labels = tuple[Integers, Floats]  # each image's class as an int32, and its probability
@@ -23,7 +24,8 @@ Labels = tuple[Integers, Floats]  # each image's class as an int32, and its prob
 class Answers:
     """A row for each image. One that failed has the label -1, and zeros otherwise.
 
-    They never change. The labels are worked out on first use, since a tensor needs none.
+    They never change. Unless a rule has decided the labels, they are worked out on first use, since
+    a tensor needs none.
     """
 
     __slots__ = ("_labels", "extras", "failures", "probabilities", "seconds")
@@ -77,6 +79,14 @@ class Answers:
         order[np.arange(len(self)), self.label_ids] = -np.inf
         best = np.sort(np.argpartition(order, count - 1)[:, :count])
         return np.take_along_axis(best, np.take_along_axis(order, best, 1).argsort(stable=True), 1)
+
+    def decided_by(self, rule: Rule | None) -> "Answers":
+        if not rule:
+            return self
+        label_ids, confidences, uncertain = rule.decide(self.probabilities)
+        extras = {**self.extras, "uncertain": uncertain}
+        labels = label_ids, confidences
+        return Answers(self.probabilities, extras, self.failures, self.seconds, labels)
 
     def rows(self, chosen: slice) -> "Answers":
         extras, failures = self.extras, self.failures

@@ -38,7 +38,8 @@ class Runner:
     def run(self, images: Images) -> Answers:
         started = time.perf_counter()
         outputs = self.session.outputs(images) if len(images) else self._no_outputs()
-        return answers_from(outputs, time.perf_counter() - started)
+        answers = answers_from(outputs, time.perf_counter() - started)
+        return answers.decided_by(self.card.rule) if self.card.rule else answers
 
     def run_files(self, files: Sequence[Buffer], with_pictures: bool = False) -> Answers:
         outcomes: Iterable[Pixels | BadInput] = self.convert(files)
@@ -70,6 +71,6 @@ class Runner:
 
 
 def answers_from(outputs: Sequence[Floats], seconds: float = 0.0) -> Answers:
-    """Reads a graph's outputs. This is the one place that sets a flag."""
+    """Reads a graph's outputs."""
     extras = {DISTANCES: outputs[1], "unfamiliar": outputs[1] > 1} if len(outputs) > 1 else {}
     return Answers(outputs[0], extras, {}, seconds)

@@ -13,6 +13,7 @@ from sartor_core.errors import BadModel
 from sartor_core.imaging.preprocessing import Placement, Preprocessing, Scaling, Shape, shape_of
 from sartor_core.imaging.resize import reshaped
 from sartor_core.limits import MAX_CLASSES
+from sartor_core.model.rule import Rule
 
 FORMAT_VERSION = 3  # the newest that this release reads
 _KEYS = {"preprocessing": "form"}  # in the file, where they differ from the names here
@@ -66,6 +67,7 @@ class Card:
     test_fingerprint: str = ""  # of the images and labels behind `metrics`
     answer_statistics: dict[str, list[float]] = field(default_factory=dict)
     test_record: str = ""  # the answers to some test images; see statistics/record.py
+    rule: Rule | None = None
     # For the web page, by label: a PNG file in base64. Only built-in data sets, which are public.
     samples: dict[str, str] = field(default_factory=dict)
 
@@ -80,12 +82,22 @@ class Card:
     @property
     def flags(self) -> list[str]:
         """What this model can say of an image besides its label."""
-        return ["unfamiliar"] if self.marks_unfamiliar else []
+        return ["unfamiliar"] * self.marks_unfamiliar + ["uncertain"] * bool(self.rule)
+
+    @property
+    def promises(self) -> dict[str, float]:
+        """Its rule's goals, each under the start of the flag that asks for it."""
+        rule, found = self.rule or Rule(), {}
+        if rule.guarded is not None and rule.recall:
+            found[f"--recall {self.labels[rule.guarded]}="] = rule.recall
+        if rule.answer_accuracy:
+            found["--answer-accuracy "] = rule.answer_accuracy
+        return found
 
     @property
     def oldest_format(self) -> int:
         """A file has a newer format only if an older release would misread it."""
-        return 3 if self.preprocessing.deep_range else 2
+        return 3 if self.preprocessing.deep_range or self.rule else 2
 
     def to_dict(self) -> dict[str, Any]:
         return {_KEYS.get(name, name): value for name, value in asdict(self).items()}
@@ -108,9 +120,12 @@ class Card:
             entries["preprocessing"] = _from_known_keys(Preprocessing, entries["form"])
             entries["data"] = entries["data"] and _from_known_keys(Provenance, entries["data"])
             entries["probes"] = [_from_known_keys(Probe, probe) for probe in entries["probes"]]
+            entries["rule"] = entries.get("rule") and _from_known_keys(Rule, entries["rule"])
             card = _from_known_keys(cls, entries)
             if not 2 <= len(set(card.labels)) == len(card.labels) <= MAX_CLASSES:
                 raise ValueError(f"it needs 2 to {MAX_CLASSES} different labels")
+            if card.rule and card.rule.guarded not in (None, *range(len(card.labels))):
+                raise ValueError("its rule guards a class that it does not have")
             return card
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise BadModel(f"its card is malformed: {error}") from error

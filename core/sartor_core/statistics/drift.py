@@ -48,13 +48,15 @@ def input_statistics(images: Images) -> dict[str, list[float]]:
     }
 
 
-def answer_statistics(probabilities: Floats, distances: Floats | None) -> dict[str, list[float]]:
+def answer_statistics(
+    labels: tuple[Integers, Floats], classes: int, distances: Floats | None
+) -> dict[str, list[float]]:
     """For each class: how many of these answers it had, and their mean confidence and distance."""
-    best, classes = probabilities.argmax(axis=1), probabilities.shape[1]
+    best, confidences = labels
     counts = np.bincount(best, minlength=classes)
     return {"count": counts.tolist()} | {
         name: (np.bincount(best, values, classes) / counts.clip(1)).round(3).tolist()
-        for name, values in {"confidence": probabilities.max(axis=1), "distance": distances}.items()
+        for name, values in {"confidence": confidences, "distance": distances}.items()
         if values is not None
     }
 

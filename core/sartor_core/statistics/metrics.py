@@ -59,9 +59,12 @@ class Outcomes:
         return cls(classes, truth, integers, floats, floats.copy(), integers.copy())
 
     @classmethod
-    def of(cls, truth: Integers, probabilities: Floats) -> Self:
+    def of(cls, truth: Integers, probabilities: Floats, predicted: Integers | None = None) -> Self:
+        """By default, the likeliest class is predicted."""
         outcomes = cls.awaiting(truth, probabilities.shape[1])
-        outcomes.record(0, probabilities, probabilities.argmax(axis=1))
+        outcomes.record(
+            0, probabilities, probabilities.argmax(axis=1) if predicted is None else predicted
+        )
         return outcomes
 
     def record(self, start: int, probabilities: Floats, predicted: Integers) -> None:
@@ -75,6 +78,7 @@ class Outcomes:
         wrong = np.flatnonzero(predicted != truth)
         others, own = probabilities[wrong], on_truth[wrong, None]
         ahead = (others > own) | (others == own) & (np.arange(self.classes) < truth[wrong, None])
+        ahead[np.arange(len(wrong)), predicted[wrong]] = True  # also where a rule chose it
         self.rank[start + wrong] = ahead.sum(axis=1)
 
     def __getitem__(self, chosen: NDArray[np.bool_]) -> Self:
@@ -98,6 +102,20 @@ class Outcomes:
 
     def top_k_accuracy(self, k: int) -> float:
         return float(np.mean(self.rank < k))
+
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that have images."""
+        scores = self.by_class()
+        return float(scores.recall[scores.support > 0].mean())
+
+    def auc(self) -> float | None:
+        """For two classes: how often an image of the second scores above one of the first."""
+        if self.classes != 2 or len(np.unique(self.truth)) < 2:
+            return None
+        on_truth = self.true_probability.astype(float)
+        first, second = np.sort(1 - on_truth[self.truth == 0]), on_truth[self.truth == 1]
+        below = np.searchsorted(first, second, "left") + np.searchsorted(first, second, "right")
+        return float(below.mean() / 2 / len(first))
 
     def log_loss(self) -> float:
         tiny = np.finfo(np.float32).eps
@@ -147,11 +165,11 @@ class Outcomes:
         their accuracy stays above it. An image is `worth` less than one if it has copies."""
         confidences, shares, accuracies = self.coverage()
         counts, found = np.rint(shares * len(self)), []
-        lows = _wilson(accuracies, counts * worth)[0]
+        lows = wilson(accuracies, counts * worth)[0]
         for goal in GOALS:
             for at in np.flatnonzero(lows >= goal)[-1:]:
                 kept, *dropped = confidences[at : at + 2].tolist()
-                least = _shortest_between(dropped[0], kept) if dropped else _floor(kept, 2)
+                least = shortest_between(dropped[0], kept) if dropped else _floor(kept, 2)
                 figures = float(accuracies[at]), float(shares[at]), int(counts[at])
                 found.append(Threshold(goal, least, *figures))
         return found
@@ -171,10 +189,10 @@ class Outcomes:
         return order if least > max(self.accuracy + 0.1, 0.3) else None
 
 
-def _shortest_between(low: float, high: float) -> float:
+def shortest_between(low: float, high: float) -> float:
     """The number with the fewest decimals that is above `low` and at most `high`."""
     return next(
-        (cut for places in range(2, 12) if low < (cut := _floor(high, places)) <= high), high
+        (cut for places in range(2, 40) if low < (cut := _floor(high, places)) <= high), high
     )
 
 
@@ -184,14 +202,15 @@ def _floor(number: float, places: int) -> float:
 
 def wilson_interval(correct: float, total: float) -> tuple[float, float]:
     """The 95% interval of a proportion."""
-    low, high = _wilson(correct / total, total)
+    low, high = wilson(correct / total, total)
     return max(0.0, float(low)), min(1.0, float(high))
 
 
-def _wilson(share: Any, total: Any) -> tuple[Any, Any]:
-    centre = share * total + Z_95**2 / 2
-    spread = Z_95 * np.sqrt(share * (1 - share) * total + Z_95**2 / 4)
-    return (centre - spread) / (total + Z_95**2), (centre + spread) / (total + Z_95**2)
+def wilson(share: Any, total: Any, z: float = Z_95) -> tuple[Any, Any]:
+    """Both ends of the interval, for numbers or arrays."""
+    centre = share * total + z**2 / 2
+    spread = z * np.sqrt(share * (1 - share) * total + z**2 / 4)
+    return (centre - spread) / (total + z**2), (centre + spread) / (total + z**2)
 
 
 class Difference(NamedTuple):

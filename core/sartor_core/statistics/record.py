@@ -20,10 +20,15 @@ def record_of(keys: Integers, truth: Integers, predicted: Integers) -> str:
     return base64.b64encode(rows.tobytes()).decode()
 
 
+def recorded_keys(card: Card) -> list[int]:
+    return list(map(int, _rows(card)["key"]))
+
+
 def compared(old: Card, new: Card) -> Difference | None:
     """On the test images that both held out. None if there are too few.
 
-    The old labels count, so a model that agrees with newly wrong labels is seen to be worse.
+    The answers are the likeliest classes, whatever a rule makes of them. The old labels count,
+    so a model that agrees with newly wrong labels is seen to be worse.
     """
     if old.test_record and new.test_record:
         ours, theirs = _rows(old), _rows(new)
@@ -35,8 +40,11 @@ def compared(old: Card, new: Card) -> Difference | None:
                 before == truth, np.array(new.labels)[theirs["predicted"][there]] == truth
             )
     if _share_test_data(old, new):
-        accuracies = old.metrics["test_accuracy"], new.metrics["test_accuracy"]
-        return Difference.of_accuracies(*accuracies, int(old.metrics["test_images"]))
+        first, second = (
+            card.metrics.get("likeliest_accuracy", card.metrics["test_accuracy"])
+            for card in (old, new)
+        )
+        return Difference.of_accuracies(first, second, int(old.metrics["test_images"]))
     return None
 
 

@@ -288,13 +288,17 @@ class ModelConfigResponse(_message.Message):
         TYPE_INVALID: ModelConfigResponse._DataType.ValueType  # 0
         TYPE_BOOL: ModelConfigResponse._DataType.ValueType  # 1
         TYPE_UINT8: ModelConfigResponse._DataType.ValueType  # 2
+        TYPE_INT32: ModelConfigResponse._DataType.ValueType  # 8
         TYPE_FP32: ModelConfigResponse._DataType.ValueType  # 11
+        TYPE_STRING: ModelConfigResponse._DataType.ValueType  # 13
 
     class DataType(_DataType, metaclass=_DataTypeEnumTypeWrapper): ...
     TYPE_INVALID: ModelConfigResponse.DataType.ValueType  # 0
     TYPE_BOOL: ModelConfigResponse.DataType.ValueType  # 1
     TYPE_UINT8: ModelConfigResponse.DataType.ValueType  # 2
+    TYPE_INT32: ModelConfigResponse.DataType.ValueType  # 8
     TYPE_FP32: ModelConfigResponse.DataType.ValueType  # 11
+    TYPE_STRING: ModelConfigResponse.DataType.ValueType  # 13
 
     class _Format:
         ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -572,10 +576,13 @@ class ModelInferResponse(_message.Message):
             DESCRIPTOR: _descriptor.Descriptor
 
             BOOL_CONTENTS_FIELD_NUMBER: _builtins.int
+            INT_CONTENTS_FIELD_NUMBER: _builtins.int
             FP32_CONTENTS_FIELD_NUMBER: _builtins.int
             BYTES_CONTENTS_FIELD_NUMBER: _builtins.int
             @_builtins.property
             def bool_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
+            @_builtins.property
+            def int_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
             @_builtins.property
             def fp32_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
             @_builtins.property
@@ -584,12 +591,13 @@ class ModelInferResponse(_message.Message):
                 self,
                 *,
                 bool_contents: _abc.Iterable[_builtins.bool] | None = ...,
+                int_contents: _abc.Iterable[_builtins.int] | None = ...,
                 fp32_contents: _abc.Iterable[_builtins.float] | None = ...,
                 bytes_contents: _abc.Iterable[_builtins.bytes] | None = ...,
             ) -> None: ...
             _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
             def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-            _ClearFieldArgType: _TypeAlias = _typing.Literal["bool_contents", b"bool_contents", "bytes_contents", b"bytes_contents", "fp32_contents", b"fp32_contents"]  # noqa: Y015
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["bool_contents", b"bool_contents", "bytes_contents", b"bytes_contents", "fp32_contents", b"fp32_contents", "int_contents", b"int_contents"]  # noqa: Y015
             def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
             def WhichOneof(self, oneof_group: _Never) -> None: ...
 

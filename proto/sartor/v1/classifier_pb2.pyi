@@ -102,6 +102,7 @@ class ClassifyResponse(_message.Message):
     LABEL_IDS_FIELD_NUMBER: _builtins.int
     CONFIDENCES_FIELD_NUMBER: _builtins.int
     UNFAMILIAR_FIELD_NUMBER: _builtins.int
+    UNCERTAIN_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
     PROBABILITIES_FIELD_NUMBER: _builtins.int
     PICTURES_FIELD_NUMBER: _builtins.int
@@ -133,6 +134,12 @@ class ClassifyResponse(_message.Message):
         """
 
     @_builtins.property
+    def uncertain(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """Only from a model with a decision rule: whether each label is too doubtful to act on. Such a
+        model's label need not be its likeliest class.
+        """
+
+    @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The model's class names, in order."""
 
@@ -157,6 +164,7 @@ class ClassifyResponse(_message.Message):
         label_ids: _abc.Iterable[_builtins.int] | None = ...,
         confidences: _abc.Iterable[_builtins.float] | None = ...,
         unfamiliar: _abc.Iterable[_builtins.bool] | None = ...,
+        uncertain: _abc.Iterable[_builtins.bool] | None = ...,
         classes: _abc.Iterable[_builtins.str] | None = ...,
         probabilities: _abc.Iterable[_builtins.float] | None = ...,
         pictures: _builtins.bytes = ...,
@@ -165,7 +173,7 @@ class ClassifyResponse(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "confidences", b"confidences", "error", b"error", "failures", b"failures", "id", b"id", "label_ids", b"label_ids", "labels", b"labels", "model", b"model", "pictures", b"pictures", "probabilities", b"probabilities", "unfamiliar", b"unfamiliar"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "confidences", b"confidences", "error", b"error", "failures", b"failures", "id", b"id", "label_ids", b"label_ids", "labels", b"labels", "model", b"model", "pictures", b"pictures", "probabilities", b"probabilities", "uncertain", b"uncertain", "unfamiliar", b"unfamiliar"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -490,7 +498,9 @@ class FeedbackRequest(_message.Message):
     version: _builtins.int
     """The version that answered. Required."""
     predicted: _builtins.str
-    """The label that it gave, and the true one. Both must be among its classes."""
+    """The label that it gave, and the true one. Both must be among its classes, or the true one
+    among those of another version in use.
+    """
     actual: _builtins.str
     def __init__(
         self,

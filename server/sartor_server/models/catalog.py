@@ -12,10 +12,10 @@ from concurrent.futures import wait
 from operator import attrgetter
 
 from sartor_core.errors import BadModel, ModelChanged, ModelNotFound
-from sartor_core.model.card import Card
 from sartor_core.text import quoted
 from sartor_server import metrics
 from sartor_server.models import discovery, inventory, roles
+from sartor_server.models.contract import Contract, last_change
 from sartor_server.models.discovery import Slot, Source
 from sartor_server.models.handover import Handover
 from sartor_server.models.loader import Loader
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 MOST_PINNED = 4
 PINNED_FOR = 60.0  # seconds after its last request
 
-Get = Callable[[Slot, Card | None], ServedModel | None]
+Get = Callable[[Slot, Contract | None], ServedModel | None]
 
 
 class Catalog:
@@ -99,7 +99,7 @@ class Catalog:
             with self._lock:
                 sources = self.listing.sources
                 _held = self._loader.catch_up(sources)
-                contract = self._contract(slot.name, sources)
+                contract = self._contract(slot, sources)
                 if model := self._loader.get(slot, sources.get(slot, source), contract, 0):
                     model.used_at = time.monotonic()
                 attempt = self._loader.loading.get(slot)
@@ -119,7 +119,7 @@ class Catalog:
         patience: float | None,
         newly_pinned: ServedModel | None = None,
     ) -> None:
-        def get(slot: Slot, must_match: Card | None) -> ServedModel | None:
+        def get(slot: Slot, must_match: Contract | None) -> ServedModel | None:
             return self._loader.get(slot, sources[slot], must_match, patience)
 
         before, _held = self.listing, self._loader.catch_up(sources)
@@ -135,7 +135,7 @@ class Catalog:
         ]
         for model in sorted(others, key=attrgetter("used_at"))[-MOST_PINNED:]:
             if model.slot in sources and time.monotonic() < model.used_at + PINNED_FOR:
-                loaded[model.slot] = get(model.slot, self._contract(model.name, sources)) or model
+                loaded[model.slot] = get(model.slot, self._contract(model.slot, sources)) or model
 
         # The first model to be served alone becomes the default, and later ones leave it so.
         is_alone = len(releases) == 1 and not self._loader.loading
@@ -146,13 +146,13 @@ class Catalog:
 
     def _release(self, name: str, sources: dict[Slot, Source], get: Get) -> Release | None:
         earlier, slots = self.listing.releases.get(name), discovery.newest_first(sources, name)
-        contract = self._contract(name, sources)
         for slot in slots:
             if sources[slot].role == "malformed":
                 get(slot, None)  # which refuses it
 
         def opened(slot: Slot) -> ServedModel | Slot | None:
-            return get(slot, contract) or (slot if slot in self._loader.loading else None)
+            model = get(slot, self._contract(slot, sources))
+            return model or (slot if slot in self._loader.loading else None)
 
         live = roles.live(sources, name, opened)
         if not (live or earlier):  # a server that had run all along would have kept this one
@@ -164,23 +164,29 @@ class Catalog:
             live = earlier.live
         last_rollout = next((slot.version for slot in slots if sources[slot].rollout), 0)
         for slot in roles.on_trial(sources, name, live.slot):
-            if (part := sources[slot].rollout) and (trial := get(slot, live.card)):
+            # Both versions get the same requests, so their image size can never differ.
+            labels = None if sources[slot].allows_changes else live.card.labels
+            contract = Contract(live.card.shape, labels)
+            if (part := sources[slot].rollout) and (trial := get(slot, contract)):
                 if part.role == "shadow":
                     return Release(live, shadow=trial, last_rollout=last_rollout)
                 return Release(live, trial, part.traffic, last_rollout=last_rollout)
         return Release(live, last_rollout=last_rollout)
 
-    def _contract(self, name: str, sources: dict[Slot, Source]) -> Card | None:
-        """The card whose size and labels callers rely on."""
+    def _contract(self, slot: Slot, sources: dict[Slot, Source]) -> Contract | None:
         if self._settings.allow_changes:
             return None
-        if release := self.listing.releases.get(name):
-            return release.live.card
         # A server that had run all along would have begun with the oldest version.
-        older = discovery.newest_first(sources, name)[:0:-1]
-        return next(
-            (entry.card for slot in older if (entry := inventory.peek(slot, sources[slot]))), None
-        )
+        older = discovery.newest_first(sources, slot.name)[:0:-1]
+        readable = (entry for each in older if (entry := inventory.peek(each, sources[each])))
+        release = self.listing.releases.get(slot.name)
+        if not (known := release.live if release else next(readable, None)):
+            return None
+        if not (change := last_change(sources, Slot(slot.name, known.version), slot)):
+            return Contract.of(known.card)
+        is_later = slot > change and slot.version > known.version
+        entry = inventory.peek(change, sources[change]) if is_later else None
+        return Contract.of(entry.card) if entry else None
 
     def _announce(self, listing: Listing) -> None:
         before, self.listing = self.listing, listing

@@ -31,8 +31,12 @@ class Source(NamedTuple):
 
     @property
     def role(self) -> str:
-        """Of the versions that say live, the highest that works is."""
+        """Several may say live. The live version is the highest of those that loads."""
         return self.rollout.role if self.rollout else "live"
+
+    @property
+    def allows_changes(self) -> bool:
+        return bool(self.rollout and self.rollout.allow_changes)
 
 
 class Found(NamedTuple):

@@ -11,9 +11,9 @@ from weakref import WeakValueDictionary
 from sartor_core.errors import BadModel, SartorError, TooLarge, without_traceback
 from sartor_core.files import read_at_most
 from sartor_core.limits import MAX_MODEL_BYTES
-from sartor_core.model.card import Card
 from sartor_server import metrics
 from sartor_server.models import policy, rollout
+from sartor_server.models.contract import Contract
 from sartor_server.models.discovery import Slot, Source
 from sartor_server.models.served_model import ServedModel
 from sartor_server.settings import Settings
@@ -62,7 +62,7 @@ class Loader:
         return models
 
     def get(
-        self, slot: Slot, source: Source, must_match: Card | None, patience: float | None
+        self, slot: Slot, source: Source, must_match: Contract | None, patience: float | None
     ) -> ServedModel | None:
         """The file's model. If the file is refused, or takes more than `patience` seconds to
         load, the one that was loaded from it before."""
@@ -96,7 +96,9 @@ class Loader:
             earlier.withdrawn_at = time.monotonic()
         return model
 
-    def _load(self, slot: Slot, source: Source, cpus: int, must_match: Card | None) -> ServedModel:
+    def _load(
+        self, slot: Slot, source: Source, cpus: int, must_match: Contract | None
+    ) -> ServedModel:
         if source.role == "malformed":
             raise BadModel(
                 f"its {rollout.FILE_NAME} is malformed; it should be like {rollout.EXAMPLE}"

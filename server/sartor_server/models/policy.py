@@ -1,25 +1,30 @@
 """What a model must pass before it serves."""
 
-from sartor_core.errors import BadModel, MissedGate
-from sartor_core.imaging.preprocessing import described
+from sartor_core.errors import MissedGate
 from sartor_core.model.card import Card
 from sartor_core.progress import remark
+from sartor_core.statistics import promises
 from sartor_core.statistics.record import compared
-from sartor_core.text import quoted
+from sartor_server.models.contract import Contract
 from sartor_server.models.served_model import ServedModel
 from sartor_server.settings import Gate
 
 
-def check_candidate(candidate: ServedModel, replaces: Card | None, gate: Gate | None) -> None:
+def check_candidate(candidate: ServedModel, contract: Contract | None, gate: Gate | None) -> None:
     """The server and `sartor publish` both run this."""
-    if replaces:
-        _check_can_replace(candidate.card, replaces)
+    if contract:
+        contract.check(candidate.card)
     if gate:
         _check_gate(candidate, gate)
 
 
 def check_not_worse(candidate: Card, live: Card, is_tested_otherwise: bool) -> None:
     """A gate or a trial can stand in for a comparison that the cards do not allow."""
+    if lost := promises.withdrawn(live, candidate):
+        raise MissedGate(
+            f"the live version was made with {' and '.join(lost)}, and this one promises less. "
+            "Train it with --from, or give --allow-worse"
+        )
     if difference := compared(live, candidate):
         if difference.verdict == "worse":
             raise MissedGate(
@@ -39,25 +44,14 @@ def check_not_worse(candidate: Card, live: Card, is_tested_otherwise: bool) -> N
         )
 
 
-def _check_can_replace(candidate: Card, current: Card) -> None:
-    """Callers rely on the image size and on what each label number means."""
-    if candidate.shape != current.shape:
-        change = f"image size from {described(current.shape)} to {described(candidate.shape)}"
-    elif candidate.labels != current.labels:
-        change = f"labels from {quoted(current.labels, 200)} to {quoted(candidate.labels, 200)}"
-    else:
-        return
-    raise BadModel(
-        f"it changes the {change}; use another name, or --allow-changes without a canary or shadow"
-    )
-
-
 def _check_gate(model: ServedModel, gate: Gate) -> None:
     from sartor_core.datasets.matching import examples_for
 
-    examples, _ = examples_for(model.card, gate.data)
-    accuracy = (model.runner.run(examples.images).label_ids == examples.labels).mean()
-    if accuracy < gate.min_accuracy:
-        raise MissedGate(
-            f"its accuracy on the gate data is {accuracy:.2%}, below {gate.min_accuracy:.2%}"
-        )
+    # Data that has gained a class must not shut out the versions from before that.
+    card, (examples, _) = model.card, examples_for(model.card, gate.data, drop_unknown=True)
+    answers, truth = model.runner.run(examples.images), examples.labels
+    uncertain = answers.all_flags["uncertain"]
+    figures = promises.measure(card.rule, card.labels, truth, answers.label_ids, uncertain)
+    accuracy = (answers.probabilities.argmax(axis=1) == truth).mean()
+    if reason := promises.missed_gate(accuracy, gate.min_accuracy, figures):
+        raise MissedGate(f"on the gate data, {reason}")

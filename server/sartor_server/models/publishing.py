@@ -15,8 +15,10 @@ from sartor_core.files import read_at_most
 from sartor_core.limits import MAX_MODEL_BYTES
 from sartor_core.model import model_file
 from sartor_core.model.card import Card
+from sartor_core.progress import remark
 from sartor_core.text import quoted
-from sartor_server.models import discovery, policy, roles, rollout
+from sartor_server.models import contract, discovery, policy, roles, rollout
+from sartor_server.models.contract import Contract
 from sartor_server.models.discovery import Slot, Source
 from sartor_server.models.rollout import Rollout
 from sartor_server.models.served_model import ServedModel
@@ -46,10 +48,10 @@ def publish(file: Path, folder: Path, name: str, trial: Rollout | None, checks: 
         model = ServedModel(Slot(name, 0), content, usable_cpus())
         policy.check_candidate(model, None, checks.gate)
         with _exclusive(folder, create=not trial):
-            _check_against_folder(model, folder, trial, checks)
+            is_changed = _check_against_folder(model, folder, trial, checks)
             place = _claim_next_version(folder, name)
-            if trial:
-                rollout.write(place, trial)
+            if trial or is_changed:
+                rollout.write(place, (trial or Rollout("live"))._replace(allow_changes=is_changed))
             files.write(place / discovery.FILE_NAME, content)
     except BadModel as error:
         raise type(error)(f"cannot publish {file}: {error}") from error
@@ -58,7 +60,8 @@ def publish(file: Path, folder: Path, name: str, trial: Rollout | None, checks: 
 
 def _check_against_folder(
     model: ServedModel, folder: Path, trial: Rollout | None, checks: Checks
-) -> None:
+) -> bool:
+    """Returns whether it changes the image size or the labels."""
     sources, name = _sources(folder), model.name
     live = _live(sources, name)
     if tried := _on_trial(sources, name, live):
@@ -71,10 +74,18 @@ def _check_against_folder(
             f"a {trial.role} needs a live version, and {folder} has none of {quoted(name)}; "
             "give the live model's --name"
         )
-    if live and (trial or not checks.allow_changes):
-        policy.check_candidate(model, live.card, None)
-    if live and not checks.allow_worse:
-        policy.check_not_worse(model.card, live.card, bool(trial or checks.gate))
+    if not live:
+        return False
+    old, new = Contract.of(live.card), Contract.of(card := model.card)
+    if checks.allow_changes and not contract.moved(live.card.labels, card.labels):
+        Contract(old.shape if trial else new.shape, None).check(card)
+    else:
+        old.check(card)
+    if not checks.allow_worse:
+        policy.check_not_worse(card, live.card, bool(trial or checks.gate))
+    if new.labels != old.labels:
+        remark(f"It {contract.changes(live.card.labels, card.labels)}. No label id moves.")
+    return new != old
 
 
 def promote(folder: Path, name: str | None, traffic: float | None) -> Slot:
@@ -89,12 +100,13 @@ def promote(folder: Path, name: str | None, traffic: float | None) -> Slot:
         if not _whole(tried, source := sources[tried]):
             raise BadModel(f"{source.path} is damaged; end its trial with `sartor rollback`")
         part = Rollout("live") if traffic is None else Rollout("canary", traffic)
-        rollout.write(source.path.parent, part)
+        _give_role(source, part)
     return tried
 
 
 def roll_back(folder: Path, name: str | None) -> tuple[Slot, Slot]:
-    """Take the version on trial out of service, or else the live one. Gives that and the next."""
+    """Withdraws the version on trial, or else the live one. Returns that, and the one that is
+    now live."""
     with _exclusive(folder):
         sources = _sources(folder)
         name = _named(sources, folder, name)
@@ -105,8 +117,12 @@ def roll_back(folder: Path, name: str | None) -> tuple[Slot, Slot]:
         )
         if not (undone and remaining):
             raise BadInput(f"{name} has no earlier version to go back to")
-        rollout.write(sources[undone].path.parent, Rollout("rolled back"))
+        _give_role(sources[undone], Rollout("rolled back"))
     return undone, remaining.slot
+
+
+def _give_role(source: Source, part: Rollout) -> None:
+    rollout.write(source.path.parent, part._replace(allow_changes=source.allows_changes))
 
 
 @contextmanager

@@ -20,6 +20,7 @@ ON_TRIAL = ("canary", "shadow")
 class Rollout(NamedTuple):
     role: Role | Literal["malformed"]
     traffic: float = 0  # a canary's percentage of the requests
+    allow_changes: bool = False  # it was published with that flag
 
 
 def read(path: str) -> Rollout | None:
@@ -32,7 +33,7 @@ def read(path: str) -> Rollout | None:
     except (ValueError, KeyError, TypeError):
         return Rollout("malformed")
     return (
-        Rollout(role, traffic)
+        Rollout(role, traffic, entries.get("allow_changes") is True)
         if role in get_args(Role) and 0 <= traffic <= 100
         else Rollout("malformed")
     )

@@ -107,8 +107,10 @@ async def _count(listing: Listing, name: str, version: int, predicted: str, actu
     model = describe() if slot in listing.loaded else await asyncio.to_thread(describe)
     if not model:
         raise ModelNotFound(f"version {version} cannot be read")
-    for field, label in {"predicted": predicted, "actual": actual}.items():
-        if label not in model.card.labels:
+    # The true class may be one that only another version knows.
+    others = [other.card.labels for other in listing.loaded.values() if other.name == slot.name]
+    for field, label, also in ("predicted", predicted, []), ("actual", actual, others):
+        if not any(label in labels for labels in [model.card.labels, *also]):
             labels = quoted(model.card.labels, 600)
             raise BadInput(f"`{field}` is {quoted(label)}, but {slot.name} has the labels {labels}")
     metrics.FEEDBACK.add(1, "right" if predicted == actual else "wrong", of=slot)

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict, get_args
 
@@ -10,6 +11,7 @@ from sartor_core.errors import BadInput
 from sartor_core.imaging.preprocessing import Framing
 from sartor_core.text import quoted
 from sartor_training import models
+from sartor_training.fitting.deciding import Promises
 from sartor_training.models import PRETRAINED
 from sartor_training.pretrained.backbones import Preference
 
@@ -31,6 +33,9 @@ class Flags(TypedDict, total=False):
     framing: Framing
     transposed: bool
     use_all: bool
+    from_model: str | os.PathLike[str]  # --from
+    recall: str | Mapping[str, float]
+    answer_accuracy: float
     out: str | os.PathLike[str]
     plot: str | os.PathLike[str]
     seed: int
@@ -52,6 +57,7 @@ _WHOLE_NUMBERS = {
     "epochs": (1, 10**9),
     "batch_size": (1, 10**9),
 }
+_HIGHEST_GOAL = 0.9999
 _APPLIES_TO = {
     "features": ["softmax", "logistic", "linear", "template"],
     "target": ["linear"],
@@ -71,6 +77,31 @@ def check_values(flags: Flags) -> None:
             )
         if expected := _expected_instead(name, value):
             raise BadInput(f"--{name.replace('_', '-')} must be {expected}, not {quoted(value)}")
+
+
+def applies(name: str, model: str) -> bool:
+    return model in _APPLIES_TO.get(name, [model])
+
+
+def promises_in(
+    recall: str | Mapping[str, float] | None, answer_accuracy: float | None
+) -> Promises:
+    goals: dict[Any, Any] = dict(
+        [recall.rpartition("=")[::2]] if isinstance(recall, str) else recall or {}
+    )
+    if len(goals) > 1 or "" in goals:
+        raise BadInput("--recall takes one class and its share, such as defect=0.95")
+    guard = next(((str(name), _goal("--recall", goal)) for name, goal in goals.items()), None)
+    return Promises(
+        guard, None if answer_accuracy is None else _goal("--answer-accuracy", answer_accuracy)
+    )
+
+
+def _goal(flag: str, given: Any) -> float:
+    with suppress(ValueError, TypeError):
+        if 0 < float(given) <= _HIGHEST_GOAL:
+            return float(given)
+    raise BadInput(f"{flag} needs a share up to {_HIGHEST_GOAL}, such as 0.95, not {quoted(given)}")
 
 
 def check_applicable(flags: Flags, model: str) -> None:

@@ -16,11 +16,12 @@ from sartor_core.console.terminal import (
 from sartor_core.imaging.preprocessing import Interpolation
 from sartor_training.commands import naming, options
 from sartor_training.commands.extras import require_extra
+from sartor_training.commands.flags import promises_in
 from sartor_training.commands.options import POSITIVE
 from sartor_training.hub import sources
 
 _HUB = "hf:"
-_FOR_THE_HUB = ["labels", "data"]  # its models' configuration settles the other flags
+_FOR_THE_HUB = ["labels", "data", "promises"]  # its models' configuration settles the other flags
 
 
 def _per_channel(
@@ -93,6 +94,8 @@ def _per_channel(
     "[default: what suits --data]",
 )
 @options.transposed
+@options.recall
+@options.answer_accuracy
 @data_option(f"Measure and calibrate the model on this. {DATA_HELP}")
 @click.option("--out", type=OUT_FILE, help="The file to write.  [default: models/FILE]")
 @json_flag
@@ -108,7 +111,11 @@ def import_(source: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     from sartor_training.importing.choices import Choices
     from sartor_training.importing.importer import import_model
 
+    promises = promises_in(flags.pop("recall"), flags.pop("answer_accuracy"))
+    if promises and not flags["data"]:
+        raise click.UsageError("--recall and --answer-accuracy need --data to be fitted on")
     given = {name: value for name, value in flags.items() if value is not None}
+    given["promises"] = promises
     if is_onnx:
         IN_FILE.convert(source, None, click.get_current_context())
         path = out or Path("models", file.stem + ".onnx")

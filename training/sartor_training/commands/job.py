@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -11,12 +12,17 @@ import numpy as np
 from sartor_core import datasets, files
 from sartor_core.console import outputs
 from sartor_core.datasets import Data, Examples
+from sartor_core.datasets.matching import with_hints_of
+from sartor_core.errors import BadInput, SartorError
 from sartor_core.imaging.preprocessing import LARGEST_SMALL_SIDE
+from sartor_core.model.card import Card
 from sartor_core.progress import remark
+from sartor_core.statistics.promises import withdrawn
 from sartor_core.text import listed
 from sartor_training.commands import naming
+from sartor_training.commands.continuing import with_flags_of
 from sartor_training.commands.extras import require_extra
-from sartor_training.commands.flags import Flags, Names, check_applicable, check_values
+from sartor_training.commands.flags import Flags, Names, check_applicable, check_values, promises_in
 from sartor_training.fitting.recipe import Recipe
 from sartor_training.hub.sources import Source
 from sartor_training.models import PRETRAINED
@@ -38,6 +44,11 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
     require_extra("train")
     flags = cast(Flags, {name: value for name, value in given.items() if value is not None})
     check_values(flags)
+    own_flags, continued = flags, None
+    if old := flags.get("from_model"):
+        continued = _card_to_continue(old := Path(old).expanduser())
+        flags, data = with_flags_of(continued, flags), with_hints_of(continued, data)
+    promises = promises_in(flags.get("recall"), flags.get("answer_accuracy"))
     model = flags.get("model") or _default_model(data, flags)
     check_applicable(flags, model)
     (labels, label_files), (classes, class_files) = (
@@ -45,7 +56,7 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
         _names(flags.get("classes")),
     )
     name = str(data) if datasets.is_built_in(data) else Path(str(data)).resolve().stem
-    path = Path(flags.get("out") or naming.default_path(name, model, flags, classes or []))
+    path = Path(flags.get("out") or naming.default_path(name, model, own_flags, classes or []))
     path = path.expanduser()
     is_written, plot = always_write or "out" in flags, flags.get("plot")
     picture = None if plot is None else Path(plot).expanduser()
@@ -65,19 +76,31 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
     from sartor_training import pipeline, splits
     from sartor_training.models.estimator import FromScratch
     from sartor_training.pretrained.estimator import Pretrained
+    from sartor_training.splits.earlier import is_same_data
 
     estimator = (
         Pretrained(sources, flags.get("prefer", "balance")) if sources else FromScratch(model)
     )
     framing, side = flags.get("framing"), flags.get("resize")
+    replaced = None
+    if is_written and not continued and path.is_file():
+        with suppress(SartorError):
+            replaced = naming.card_in(path)
     choices = splits.Choices(
-        labels, classes, side, framing, flags.get("colour"), transposed=flags.get("transposed")
+        labels,
+        classes,
+        side,
+        framing,
+        flags.get("colour"),
+        transposed=flags.get("transposed"),
+        earlier=continued or replaced,
+        continues=bool(continued),
     )
 
     def check(examples: Examples) -> None:
         if is_written and "out" not in flags:
             naming.check_replaceable(
-                path, Path(str(data)), lambda card: naming.is_same_data(card.data, examples)
+                path, Path(str(data)), lambda card: is_same_data(card.data, examples)
             )
 
     parts = splits.prepare(data, name, estimator.adjusted(choices), estimator.features, check)
@@ -88,13 +111,24 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
 
     known = ["recipe", "use_all", *(setting.name for setting in fields(Recipe))]
     settings = {name: np.asarray(value).item() for name, value in flags.items() if name in known}
-    run = pipeline.train(estimator, parts, **settings)
+    run = pipeline.train(estimator, parts, promises, **settings)
+    if replaced and (lost := withdrawn(replaced, run.card)):
+        parts.notes.say(
+            f"The model that this replaces had {' and '.join(lost)}. --from keeps a rule."
+        )
     if is_written:
         files.write(path, run.content)
     if picture:
         figures.draw_run(picture, run)
         remark(f"Drew {picture}")
     return Trained(run, path)
+
+
+def _card_to_continue(path: Path) -> Card:
+    try:
+        return naming.card_in(path)
+    except SartorError as error:
+        raise BadInput(f"--from {path}: {error}") from error
 
 
 def _default_model(data: Data, flags: Flags) -> str:

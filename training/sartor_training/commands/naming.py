@@ -4,15 +4,11 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
-from sartor_core.datasets import Examples
-from sartor_core.datasets.matching import keyed_for
 from sartor_core.errors import BadInput, SartorError
 from sartor_core.files import read_at_most
 from sartor_core.limits import MAX_MODEL_BYTES
 from sartor_core.model import model_file
-from sartor_core.model.card import Card, Provenance
+from sartor_core.model.card import Card
 from sartor_training.commands.flags import Flags
 
 _USUAL = ("fast", "pixels", "one-hot", "subject", "balance")
@@ -42,12 +38,16 @@ def default_path(data: str, model: str, flags: Flags, classes: list[str]) -> Pat
     return Path("models", re.sub(r"[^\w.-]+", "_", "-".join(parts)).lstrip(".") + ".onnx")
 
 
+def card_in(path: Path) -> Card:
+    return model_file.unseal(read_at_most(path, MAX_MODEL_BYTES))[0]
+
+
 def check_replaceable(path: Path, source: Path, is_same: Callable[[Card], bool]) -> None:
     """A default name replaces only an earlier model from the same source."""
     if not path.exists():
         return
     try:
-        if is_same(model_file.unseal(read_at_most(path, MAX_MODEL_BYTES))[0]):
+        if is_same(card_in(path)):
             return
     except SartorError:
         pass  # it is not ours, or not ours to judge
@@ -56,10 +56,3 @@ def check_replaceable(path: Path, source: Path, is_same: Callable[[Card], bool])
         f"{path} holds a model that did not come from {source}. Give --out {other} to keep both, "
         f"or --out {path} to replace it"
     )
-
-
-def is_same_data(earlier: Provenance | None, examples: Examples) -> bool:
-    """Images may have been added, and up to half of them removed or corrected."""
-    if not (earlier and earlier.sketch):
-        return False
-    return bool(np.isin(earlier.sketch, keyed_for(earlier, examples).keys()).mean() >= 0.5)

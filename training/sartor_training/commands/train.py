@@ -2,7 +2,7 @@ from typing import Any, Unpack
 
 import click
 
-from sartor_core.console.terminal import OUT_FILE, json_flag, print_result
+from sartor_core.console.terminal import IN_FILE, OUT_FILE, NamedOption, json_flag, print_result
 from sartor_core.datasets import Data
 from sartor_core.statistics.metrics import wilson_interval
 from sartor_training.commands import job, options
@@ -30,8 +30,7 @@ from sartor_training.commands.flags import CHOICES, Flags
 @click.option(
     "--recipe",
     type=click.Choice(CHOICES["recipe"]),
-    default="fast",
-    help="How to train: fast, or textbook for plain SGD.",
+    help="How to train: fast, or textbook for plain SGD.  [default: fast]",
 )
 @options.data
 @click.option("--labels", help=options.LABELS_HELP)
@@ -50,6 +49,15 @@ from sartor_training.commands.flags import CHOICES, Flags
     "  [default: subject in grey, full in colour]",
 )
 @options.transposed
+@options.recall
+@options.answer_accuracy
+@click.option(
+    "--from",
+    "from_model",
+    cls=NamedOption,
+    type=IN_FILE,
+    help="Keep this model's label ids, settings, rule and test images, and append any new classes.",
+)
 @click.option("--use-all", is_flag=True, help="After measuring, fit again on every image.")
 @click.option("--out", type=OUT_FILE, help="The file to write.  [default: models/DATA-MODEL.onnx]")
 @click.option(
@@ -59,7 +67,7 @@ from sartor_training.commands.flags import CHOICES, Flags
     flag_value="-",
     help="Draw the loss, the weights and some answers.  [default name: beside the model]",
 )
-@click.option("--seed", type=int, default=0, help="Decides the random choices.")
+@click.option("--seed", type=int, help="Decides the random choices.  [default: 0]")
 @click.option("--epochs", type=int, help="How many passes to make over the training images.")
 @click.option("--lr", type=float, help="The learning rate.")
 @click.option("--batch-size", type=int, help="Images in each step.")
@@ -86,6 +94,7 @@ def train(data: Data, as_json: bool, **flags: Unpack[Flags]) -> None:
         "training_images": len(run.data.training),
         **{name: metrics[name] for name in ("test_images", "test_accuracy", "parameters")},
         "test_interval": [low, high],
+        "rule": run.promised,
         "seconds": seconds,
         "notes": run.data.notes,
     }

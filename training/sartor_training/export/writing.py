@@ -16,6 +16,7 @@ from sartor_core.inference.checks import load_checked
 from sartor_core.inference.session import Session
 from sartor_core.model import model_file
 from sartor_core.model.card import Card, Probe
+from sartor_core.statistics import promises
 from sartor_core.statistics.drift import answer_statistics
 from sartor_core.statistics.metrics import Outcomes
 from sartor_core.statistics.record import record_of
@@ -50,7 +51,8 @@ def first_faithful(candidates: Iterable[Candidate], images: Images, expected: Fl
 
 def tested(card: Card, test: Examples, answers: Answers) -> Card:
     """The card, with how these images were answered: by the graph, since that will be served."""
-    outcomes = Outcomes.of(test.labels, answers.probabilities)
+    outcomes = Outcomes.of(test.labels, answers.probabilities, answers.label_ids)
+    likeliest = answers.probabilities.argmax(axis=1)
     metrics = {
         "test_images": len(outcomes),
         "independent_test_images": round(independent_count(test.group_ids), 1),
@@ -58,15 +60,24 @@ def tested(card: Card, test: Examples, answers: Answers) -> Card:
         "log_loss": round(outcomes.log_loss(), 5),
         "calibration_error": round(outcomes.calibration_error(), 5),
     }
+    if card.rule:
+        metrics["likeliest_accuracy"] = float(np.mean(likeliest == test.labels))
     # A built-in test set never changes, so the accuracy alone can be compared.
     is_fixed = card.data and card.data.built_in
     return replace(
         card,
         metrics=metrics | card.metrics,
         test_fingerprint=test.unordered_fingerprint(),
-        test_record="" if is_fixed else record_of(test.keys(), test.labels, outcomes.predicted),
-        answer_statistics=answer_statistics(answers.probabilities, answers.extras.get(DISTANCES)),
+        test_record="" if is_fixed else record_of(test.keys(), test.labels, likeliest),
+        answer_statistics=answer_statistics(
+            answers.labels, len(card.labels), answers.extras.get(DISTANCES)
+        ),
     )
+
+
+def promised(card: Card, test: Examples, answers: Answers) -> promises.Figures:
+    uncertain = answers.all_flags["uncertain"]
+    return promises.measure(card.rule, card.labels, test.labels, answers.label_ids, uncertain)
 
 
 def sealed(graph: bytes, card: Card, images: Images) -> bytes:

@@ -56,7 +56,7 @@ def validate(
     training: Examples,
     held_out: Examples | None = None,
     folds: int = FOLDS,
-    enough: int = ENOUGH,
+    enough: float = ENOUGH,
 ) -> Validation:
     """Scores the held-out images and, if those are few, each training image without its group."""
     scored = []

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from sartor_core.datasets import Data
 from sartor_core.imaging.preprocessing import Framing, Interpolation, Scaling
 from sartor_training.export.graph import Normalisation
+from sartor_training.fitting.deciding import Promises
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Choices:
     framing: Framing | None = None
     transposed: bool | None = None
     data: Data | None = None
+    promises: Promises = field(default_factory=Promises)
     classes: list[str] | None = None  # as its configuration or metadata names them
     # Only a model from the hub has these.
     scaling: Scaling | None = None

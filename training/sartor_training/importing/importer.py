@@ -12,6 +12,7 @@ from sartor_core.limits import MAX_CLASSES
 from sartor_core.model.card import Card, Provenance
 from sartor_core.progress import remark
 from sartor_core.statistics.drift import input_statistics
+from sartor_core.statistics.promises import described
 from sartor_core.text import listed
 from sartor_training.export import writing
 from sartor_training.export.file_check import with_working_preprocessing
@@ -51,6 +52,9 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
         )
         trial = verifying.best_trial(guesses, choices.data, file_names_classes)
         temperature, answers = verifying.calibrated(trial)
+        if choices.promises:
+            rule, answers = verifying.decided(trial, temperature, answers)
+            trial = replace(trial, card=replace(trial.card, rule=rule))
         graph = wrapping.wrap(original, trial.choices, one_by_one, len(labels), temperature)
         sample = trial.card.resized(trial.test.images)
         card = replace(
@@ -58,7 +62,7 @@ def import_model(original: Foreign, out: Path, choices: Choices) -> Card:
             recipe=trial.card.recipe | {"temperature": round(temperature, 5)},
             input_statistics=input_statistics(sample),
         )
-        for note in trial.notes:
+        for note in [*trial.notes, *described(writing.promised(card, trial.test, answers))]:
             remark(note)
         if not (choices.fill or choices.framing):
             card = with_working_preprocessing(card, graph, trial.test)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,9 +21,11 @@ from sartor_core.inference.answers import Answers
 from sartor_core.inference.runner import answers_from
 from sartor_core.inference.session import Session
 from sartor_core.model.card import Card, Provenance
+from sartor_core.model.rule import Rule
 from sartor_core.statistics.metrics import Difference, Outcomes
 from sartor_core.text import quoted, shortened
 from sartor_training.fitting import validation
+from sartor_training.fitting.deciding import fit_rule
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.wrapping import SMALLEST_PROBABILITY
 
@@ -122,6 +125,22 @@ def calibrated(trial: Trial) -> tuple[float, Answers]:
 
     answers = answers_from([validation.out_of_fold(trial.test, answer)])
     return validation.best_temperature(logits, labels), answers
+
+
+def decided(trial: Trial, temperature: float, answers: Answers) -> tuple[Rule, Answers]:
+    """The rule, and the answers as they are under one fitted to the other images."""
+    test, probabilities = trial.test, answers.probabilities
+    fit = partial(fit_rule, trial.choices.promises, trial.card.labels)
+    rule = fit(validation.softmax(trial.logits / temperature), test.labels, test.group_ids)
+
+    def decide(out: Flags) -> Floats:
+        others = fit(probabilities[~out], test.labels[~out], test.group_ids[~out], strictly=False)
+        return np.stack(others.decide(probabilities[out]), axis=1)
+
+    labels, confidences, uncertain = validation.out_of_fold(test, decide).T
+    return rule, Answers(
+        probabilities, {"uncertain": uncertain > 0}, {}, 0, (labels.astype("<i4"), confidences)
+    )
 
 
 def _tried(choices: Choices, card: Card, session: Session, examples: Examples) -> Trial:

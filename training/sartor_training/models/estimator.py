@@ -1,5 +1,6 @@
 """Fits a model from scratch, on the pixels themselves."""
 
+import math
 import time
 from dataclasses import replace
 from importlib import import_module
@@ -56,7 +57,8 @@ class FromScratch(Estimator):
                 return loop.logits_of(self.model, new.images)
             return loop.scorer(self.kind, len(data.labels), recipe)(known, new)
 
-        return validate(score, training, held_out, self.kind.folds, self.kind.least_held_out)
+        enough = math.inf if data.cross_validates else self.kind.least_held_out
+        return validate(score, training, held_out, self.kind.folds, enough)
 
     def refit(self, training: Examples) -> None:
         in_memory = replace(training, images=training.pixels)

@@ -71,7 +71,7 @@ class Familiarity:
         return graph.Max(*(space.export(graph, unit) for space in self.spaces))
 
 
-def validated(training: Examples, held_out: Examples, enough: int) -> tuple[Floats, Floats]:
+def validated(training: Examples, held_out: Examples, enough: float) -> tuple[Floats, Floats]:
     """The two distances within which nearly all left-out images lie, and how far each image is in
     those units. Their images are features."""
 

@@ -51,7 +51,7 @@ def tuned(
     held_out: Examples | None,
     classes: int,
     recipe: Recipe,
-    enough: int = ENOUGH,
+    enough: float = ENOUGH,
 ) -> tuple[Recipe, Validation]:
     """With the weight decay under which left-out images get the least loss."""
     recipes = (replace(recipe, weight_decay=decay) for decay in _WEIGHT_DECAYS)

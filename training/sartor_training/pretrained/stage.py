@@ -1,5 +1,6 @@
 """One backbone with its softmax, and its measure of what is unfamiliar."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -32,11 +33,13 @@ class Stage:
     ) -> None:
         self.extractor, self._classes = extractor, len(data.labels)
         training, held_out = self._embedded(data.training), self._embedded(data.held_out)
-        enough = 0 if has_learned else ENOUGH
+        enough = 0 if has_learned else math.inf if data.cross_validates else ENOUGH
         self._recipe, by_head = tuned(training, held_out, self._classes, recipe, enough)
         self._temperature = by_head.temperature
         self._names = class_names.directions(extractor.source, data.labels)
-        self.name_weight, found = self._weigh_names(by_head.calibrated(), training, held_out)
+        self.name_weight, found = self._weigh_names(
+            by_head.calibrated(), training, held_out, enough
+        )
         self._last_temperature, self.validation = found.temperature, found.calibrated()
         self._bounds, self.distances = familiarity.validated(training, held_out, enough)
         self.learn(data.training)
@@ -74,7 +77,7 @@ class Stage:
         return replace(photos, images=self.extractor.features(photos)) if photos else photos
 
     def _weigh_names(
-        self, by_head: Validation, training: Examples, held_out: Examples
+        self, by_head: Validation, training: Examples, held_out: Examples, enough: float
     ) -> tuple[float, Validation]:
         """How much the classes' names should count beside the head, and the scores then."""
         if (names := self._names) is None:
@@ -87,7 +90,7 @@ class Stage:
         if not by_head.fair.any():  # with one photo a class, only the names can be tried
             right = by_names(training, training).argmax(axis=1) == training.labels
             return float(wilson_interval(right.sum(), len(right))[0] > 1 / self._classes), by_head
-        added = validate(by_names, training, held_out).logits
+        added = validate(by_names, training, held_out, enough=enough).logits
         trials = {
             weight: replace(by_head, logits=by_head.logits + np.float32(weight) * added)
             for weight in _NAME_WEIGHTS

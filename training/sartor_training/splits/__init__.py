@@ -17,7 +17,7 @@ from sartor_core.imaging.preprocessing import Preprocessing
 from sartor_core.imaging.resize import reshaped
 from sartor_core.model.card import Provenance
 from sartor_core.text import counted, quoted
-from sartor_training.splits import dividing
+from sartor_training.splits import dividing, earlier
 from sartor_training.splits.choices import Choices
 from sartor_training.splits.reading import Notes, Table, distinct, read
 
@@ -37,6 +37,7 @@ class Splits:
     preprocessing: Preprocessing
     provenance: Provenance
     notes: Notes
+    cross_validates: bool = False  # even where enough is held out for calibration
 
     def all_for_training(self) -> Self:
         sketch = matching.sketch(self.source)
@@ -59,11 +60,13 @@ def prepare(
     table = read(data, choices, notes)
     check(table.examples)
     kept = distinct([_chosen(entry, table) for entry in choices.subset or []] or table.classes)
+    if followed := earlier.to_follow(choices, table):
+        kept = distinct(earlier.in_its_order(followed, kept, choices, notes))
     whole = table.examples
     if str(data) != "fashion-mnist":  # which has no copies, and is where time counts most
         whole = grouped(table, kept, lambda part: features(_resized(part, choices)))
         _remark_on_groups(whole, notes)
-    sides, by_content = dividing.divide(whole, table.splits, notes)
+    sides, by_content = dividing.divide(whole, table.splits, notes, followed)
     learned = whole[sides == "train"]
     is_moved = by_content & (sides != "") & ((sides == "test") != whole.in_test_part())
     hints = data.hints._asdict() if isinstance(data, Stored) else {}
@@ -108,7 +111,9 @@ def grouped(table: Table, classes: list[str], features: Features) -> Examples:
     """Copies are looked for everywhere. Shots of one thing are looked for within each part, since
     those who divided a data set knew what was the same."""
     examples, shots = table.examples, np.arange(len(table.examples))
-    is_wanted = np.isin(table.classes, classes)[examples.labels]
+    is_wanted = np.array([index_of(name, classes, False) >= 0 for name in table.classes])[
+        examples.labels
+    ]
     for split in table.sources:
         chosen = np.flatnonzero(is_wanted & (table.splits == split))
         if len(chosen) and (found := features(examples[chosen])) is not None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sartor_core.imaging.preprocessing import Framing, Preprocessing, Scaling
+from sartor_core.model.card import Card
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,8 @@ class Choices:
     colour: bool | None = None  # by default, photos become grey and small images keep theirs
     needs_colour: bool = False  # even of grey images
     transposed: bool | None = None  # by default, only EMNIST's files are
+    earlier: Card | None = None  # a model whose label ids and test images are kept
+    continues: bool = False  # that model's; otherwise it is only the file that will be replaced
     least_held_out: float = 100  # with fewer to spare, none are held out
 
     @property

@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from sartor_core.arrays import Flags
 from sartor_core.datasets import Examples
+from sartor_core.model.card import Card
+from sartor_core.statistics.record import recorded_keys
 from sartor_core.text import counted
 from sartor_training.splits.reading import Notes
 
@@ -15,7 +17,9 @@ _TEST_SHARE, _LEEWAY = 0.2, 0.1  # of each class
 _MOST_HELD_OUT = 3000
 
 
-def divide(examples: Examples, splits: Sides, notes: Notes) -> tuple[Sides, bool]:
+def divide(
+    examples: Examples, splits: Sides, notes: Notes, earlier: Card | None = None
+) -> tuple[Sides, bool]:
     """Each image's side, and whether the test part was chosen here."""
     groups, sides = examples.group_ids, splits.astype("U10")
     training, validation, test = (splits == split for split in ("train", "validation", "test"))
@@ -43,25 +47,29 @@ def divide(examples: Examples, splits: Sides, notes: Notes) -> tuple[Sides, bool
             return sides, False
 
     keys = examples.keys()
-    sides = np.where(in_test_part(examples), "test", "train")
+    sides = np.where(in_test_part(examples, earlier), "test", "train")
     sides[~training & np.isin(keys, keys[training])] = ""
     lack = "That test split is not used" if test.any() else "There is no test split"
     notes.say(f"{lack}, so {np.sum(sides == 'test'):,} images are held out as one.")
     return sides, True
 
 
-def in_test_part(examples: Examples) -> Flags:
-    """A group goes where its lowest key would, unless that leaves its class far from a fifth."""
+def in_test_part(examples: Examples, earlier: Card | None = None) -> Flags:
+    """A group goes where its lowest key would, unless that leaves its class far from a fifth.
+    An earlier model's test images stay test images."""
     keys, labels = examples.keys(), examples.labels
     by_key = np.argsort(keys, kind="stable")
     _, firsts, groups = np.unique(examples.group_ids[by_key], True, True)
     groups = groups[np.argsort(by_key)]
     leaders, sizes = by_key[firsts], np.bincount(groups)
-    chosen = examples.in_test_part()[leaders]
+    old = earlier.data if earlier and earlier.data and earlier.data.split_by_content else None
+    was_tested = np.isin(keys, recorded_keys(earlier) if earlier and old else [])
+    is_settled = np.bincount(groups, was_tested) > 0
+    chosen = examples.in_test_part(old.moved if old else ())[leaders] | is_settled
 
     steps = sizes / np.bincount(labels[leaders], sizes)[labels[leaders]]
     shares = np.bincount(labels[leaders], steps * chosen)
-    varied = np.unique(groups[keys != keys[leaders][groups]])
+    varied = np.unique(groups[(keys != keys[leaders][groups]) & ~is_settled[groups]])
     for group in varied[np.argsort(keys[leaders[varied]])]:
         share = float(shares[label := labels[leaders[group]]])
         moved = share + float(-steps[group] if chosen[group] else steps[group])

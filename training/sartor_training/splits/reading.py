@@ -57,7 +57,8 @@ def read(data: Data, choices: Choices, notes: Notes, leniently: bool = False) ->
                 f"but the training images are {described(preprocessing.shape)}"
             )
 
-    classes, numbers = _classes_of(data, list(parts.values()), choices.labels, leniently)
+    names = choices.labels or _earlier_names(choices, first)
+    classes, numbers = _classes_of(data, list(parts.values()), names, leniently)
     parts = {split: matching.with_classes(part, classes, numbers) for split, part in parts.items()}
     if not contents:
         _announce({split: _counts(part, classes) for split, part in parts.items()})
@@ -76,6 +77,13 @@ def distinct(names: list[str]) -> list[str]:
     if not 2 <= len(set(names)) == len(names) <= MAX_CLASSES or "" in map(matching.folded, names):
         raise BadInput(f"expected 2 to {MAX_CLASSES} different classes, not {quoted(names, 200)}")
     return names
+
+
+def _earlier_names(choices: Choices, examples: Examples) -> list[str] | None:
+    """Those that `--labels` once gave to numbered classes."""
+    data = choices.earlier.data if choices.continues and choices.earlier else None
+    were_named = data and not all(map(str.isdecimal, data.classes))
+    return data.classes if data and were_named and matching.numbers_in(examples) else None
 
 
 def _classes_of(

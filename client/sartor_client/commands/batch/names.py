@@ -1,7 +1,7 @@
 """The files that a job is to classify."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import click
@@ -27,7 +27,7 @@ def listed_in(listing: str) -> Iterator[str]:
                 yield "./-" if name == STANDARD_INPUT else name
 
 
-def expanded(paths: Iterable[str], pictures_folder: Path | None) -> Iterator[str]:
+def expanded(paths: Iterable[str], picture_folders: Collection[Path]) -> Iterator[str]:
     """With each folder replaced by the image files in it."""
     skipped = 0
     for path in paths:
@@ -35,7 +35,7 @@ def expanded(paths: Iterable[str], pictures_folder: Path | None) -> Iterator[str
             yield path
             continue
         try:
-            for file in pictures.without_pictures(files_under(Path(path)), pictures_folder):
+            for file in pictures.without_pictures(files_under(Path(path)), picture_folders):
                 if may_be_image(file):
                     yield str(file)
                 else:

@@ -102,8 +102,7 @@ class Output:
             )
         if "error" in row:
             return
-        least = wanted.min_confidence
-        if row.get("uncertain") != (float(row["confidence"]) < least if least else None):
+        if row.get("uncertain") != wanted.is_uncertain(float(row["confidence"])):
             raise self._refusal("it was begun with another --min-confidence")
         if isinstance(self._form, JsonLines) and len(row.get("top", [row])) != wanted.top:
             raise self._refusal("it was begun with another --top")

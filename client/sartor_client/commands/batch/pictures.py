@@ -1,13 +1,11 @@
-"""The folder in which `classify --pictures` saves what the model saw."""
+"""The folders in which `classify` saves what the model saw, and where it looked."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from sartor_client.results import Predictions
 from sartor_core.arrays import Pixels
 from sartor_core.console import outputs
-from sartor_core.console.terminal import check_outputs
 from sartor_core.errors import BadInput
 from sartor_core.files import is_named_as_image, replacing, visible
 
@@ -15,9 +13,8 @@ _NAME = re.compile(r"\d+-.*\.png", re.IGNORECASE)
 _MOST_STEM_BYTES = 200
 
 
-def check(folder: Path, paths: Iterable[Path]) -> None:
+def check(flag: str, folder: Path, paths: Iterable[Path]) -> None:
     """The folder must hold nothing that is to be classified, or that a picture could replace."""
-    check_outputs({"--pictures": folder / "1-image.png"})
     if not folder.is_dir():
         return
     around = {outputs.identity(folder) for folder in (folder, *folder.resolve().parents)}
@@ -25,27 +22,20 @@ def check(folder: Path, paths: Iterable[Path]) -> None:
     for path in paths:
         is_read |= (identity := outputs.identity(path)) in around
         if identity == outputs.identity(folder) or _could_replace(folder, path):
-            raise BadInput(f"--pictures {folder} holds images to classify; choose another folder")
+            raise BadInput(f"{flag} {folder} holds images to classify; choose another folder")
     for file in filter(is_named_as_image, visible(folder)):
         if (is_read or _NAME.fullmatch(file.name)) and not outputs.is_our_picture(file):
             raise BadInput(
-                f"--pictures {folder} holds other images, such as {file}; choose another folder"
+                f"{flag} {folder} holds other images, such as {file}; choose another folder"
             )
 
 
-def without_pictures(files: Iterable[Path], folder: Path | None) -> Iterator[Path]:
+def without_pictures(files: Iterable[Path], folders: Collection[Path]) -> Iterator[Path]:
     """Leave out what this run, or an earlier one, has saved there."""
-    return (file for file in files if not (folder and _could_replace(folder, file)))
+    return (file for file in files if not any(_could_replace(each, file) for each in folders))
 
 
-def save_all(folder: Path, first_number: int, sources: list[str], answers: Predictions) -> None:
-    assert answers.pictures is not None
-    for at, source in enumerate(sources):
-        if at not in answers.errors:
-            _save(folder, first_number + at, source, answers.pictures[at])
-
-
-def _save(folder: Path, number: int, source: str, picture: Pixels) -> None:
+def save(folder: Path, number: int, source: str, picture: Pixels) -> None:
     from PIL import Image, PngImagePlugin
 
     metadata = PngImagePlugin.PngInfo()

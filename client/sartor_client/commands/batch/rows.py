@@ -15,12 +15,16 @@ from sartor_core.text import printable
 Row = dict[str, Any]
 
 _LABEL_WIDTH = 24
+_MARKS = [name for name in FLAGS if name != "uncertain"]  # which takes the label's place instead
 
 
 @dataclass(frozen=True)
 class RowOptions:
     top: int
-    min_confidence: float
+    min_confidence: float | None  # None where neither the user nor the model's rule has one
+
+    def is_uncertain(self, confidence: float) -> bool | None:
+        return None if self.min_confidence is None else confidence < self.min_confidence
 
     def rows(self, names: Iterable[str], answers: Predictions) -> Iterator[Row]:
         origin = dict(zip(["model", "version", "digest"], answers.model, strict=True))
@@ -36,12 +40,9 @@ class RowOptions:
             "label_id": answer.label_id,
             "confidence": answer.confidence,
         }
-        row |= answer.flags
-        if self.min_confidence:
-            row |= {
-                "uncertain": answer.confidence < self.min_confidence,
-                "best_guess": answer.label,
-            }
+        row |= {name: answer.flags[name] for name in _MARKS}
+        if (uncertain := self.is_uncertain(answer.confidence)) is not None:
+            row |= {"uncertain": uncertain, "best_guess": answer.label}
             if row["uncertain"]:
                 row |= {"label": None, "label_id": None}
         if self.top > 1:
@@ -76,7 +77,7 @@ class Table:
         parts = [*map(self._column, [row, *row.get("top", [])[1:]]), row["path"]]
         if row.get("uncertain"):
             parts.append(f"(best guess: {row['best_guess']})")
-        return "  ".join([*parts, *(f"({name})" for name in FLAGS if row[name])])
+        return "  ".join([*parts, *(f"({name})" for name in _MARKS if row[name])])
 
     def _column(self, entry: Row) -> str:
         return f"{self._names[entry['label'] or 'uncertain']} {entry['confidence']:>6.1%}"
@@ -103,7 +104,7 @@ class Csv:
         self._guesses = list(map(cell, labels))
         others = [f"{key}_{rank}" for rank in range(2, top + 1) for key in ("label", "confidence")]
         self._columns = ["path", "label", "label_id", "confidence", *others, "uncertain", "error"]
-        self._columns += ["model", "version", "digest", *FLAGS, "best_guess"]
+        self._columns += ["model", "version", "digest", *_MARKS, "best_guess"]
         self.header = ",".join(self._columns) + "\n"
 
     def text(self, rows: Iterable[Row]) -> str:

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from sartor_client.commands.reports.summary import beside_comparison
 from sartor_client.evaluation.result import Evaluation
 from sartor_core.arrays import Flags, Integers
 from sartor_core.console import pages
 from sartor_core.console.tables import short_names, width_of
 from sartor_core.statistics.metrics import GOALS, Outcomes
+from sartor_core.statistics.promises import described
 
 _GRID, _ROW, _FLIPS = 24, 8, 96  # images
 _MOST_IN_MATRIX = 50  # classes
@@ -29,6 +31,7 @@ def write_evaluation(path: Path, evaluation: Evaluation, result: dict[str, Any])
         for entry, count in zip(result["classes"], confusion.sum(axis=0), strict=True)
     ]
     thresholds = {threshold["goal"]: threshold for threshold in result["thresholds"]}
+    goals = [] if "answer_accuracy" in result["rule"] else GOALS  # its rule has settled that
     pages.write(
         path,
         "sartor_client.commands.reports/evaluation.html",
@@ -42,11 +45,13 @@ def write_evaluation(path: Path, evaluation: Evaluation, result: dict[str, Any])
             | {"is_enough": images >= _ENOUGH_IN_BIN}
             for confidence, accuracy, images in zip(*outcomes.reliability(), strict=True)
         ],
-        advice={goal: thresholds.get(goal) for goal in GOALS if outcomes.accuracy < goal},
+        advice={goal: thresholds.get(goal) for goal in goals if outcomes.accuracy < goal},
         is_seen=evaluation.is_seen,
         confusions=_largest_confusions(evaluation, mistakes),
         mistakes=_tiles(evaluation, mistakes[:_GRID]),
         sample=_tiles(evaluation, spread),
+        promises=described(result["rule"]),
+        trade_off=_trade_off(evaluation),
         **_coverage(outcomes),
     )
 
@@ -64,6 +69,7 @@ def write_comparison(path: Path, a: Evaluation, b: Evaluation, result: dict[str,
         result=result,
         short=short_names(a.model.card.labels + b.model.card.labels, _NAME_LENGTH),
         without_images=[label for at, label in enumerate(a.model.card.labels) if at not in present],
+        beside=beside_comparison(result),
         lost=flips(a, b),
         gained=flips(b, a),
     )
@@ -107,6 +113,19 @@ def _coverage(outcomes: Outcomes) -> dict[str, Any]:
         "curve": list(zip(shares[points], accuracies[points], strict=True)),
         "floor": min(0.9, np.floor(accuracies[points].min() * 10) / 10),
     }
+
+
+def _trade_off(evaluation: Evaluation) -> list[tuple[float, float]]:
+    """Recall and precision of the guarded class, as its threshold falls."""
+    guard, rule = evaluation.guard, evaluation.model.card.rule
+    if not (guard and rule):
+        return []
+    scores = np.where(guard.likeliest.predicted == rule.guarded, 1 + guard.scores, guard.scores)
+    is_it = evaluation.outcomes.truth[np.argsort(-scores, kind="stable")] == rule.guarded
+    alarms = np.flatnonzero(is_it) + 1
+    caught = np.arange(1, len(alarms) + 1)
+    points = list(zip(caught / len(caught), caught / alarms, strict=True))
+    return points[:: -max(1, len(points) // _CURVE_POINTS)]
 
 
 def _tiles(evaluation: Evaluation, positions: Integers) -> list[dict[str, Any]]:

@@ -8,7 +8,8 @@ from sartor_client.evaluation.result import Evaluation
 from sartor_core.console.tables import cell, short_names, table
 from sartor_core.files import replacing
 from sartor_core.inference.answers import FLAGS
-from sartor_core.text import counted, printable
+from sartor_core.statistics.promises import described
+from sartor_core.text import counted, printable, quoted
 
 _CLASSES_ON_SCREEN, _FLIPS_ON_SCREEN = 10, 3
 
@@ -17,12 +18,15 @@ def of_evaluation(result: dict[str, Any]) -> str:
     low, high = result["accuracy_interval"]
     latency = ", ".join(f"{name} {ms:.1f}" for name, ms in result["batch_latency_ms"].items())
     flagged = "".join(f", {result[name]:,} {name}" for name in FLAGS if result[name])
+    auc = "" if result["auc"] is None else f", AUC {result['auc']:.4f}"
     top = f"Top-3 {result['top_k_accuracy']['3']:.2%}, log" if len(result["classes"]) > 3 else "Log"
     return "\n".join(
         [
             printable(f"{result['model']} version {result['version']} on {result['data']}"),
             f"Accuracy {result['accuracy']:.2%} ({result['correct']:,} of {result['total']:,}), "
             f"95% interval {low:.2%} to {high:.2%}",
+            f"Balanced accuracy {result['balanced_accuracy']:.2%}{auc}",
+            *described(result["rule"]),
             f"{top} loss {result['log_loss']:.3f}, "
             f"calibration error {result['calibration_error']:.2%}{flagged}",
             f"{result['images_per_second']:,.0f} images/s; batch latency in ms: {latency}",
@@ -90,9 +94,36 @@ def of_comparison(result: dict[str, Any]) -> str:
         f"Of {counted(result['total'], 'image')}, B gained {result['gained']:,} "
         f"and lost {result['lost']:,}.",
         *(f"  lost image {flip['image']}: {flip['true']} became {flip['b']}" for flip in losses),
+        *beside_comparison(result),
         "",
     ]
     return "\n".join([*map(printable, lines), table(["class", "A", "B", "change"], rows, "<>>>")])
+
+
+def beside_comparison(result: dict[str, Any]) -> list[str]:
+    """On the classes that only one side knows, and on those that a rule guards."""
+    lines = [
+        f"Only {side} knows {quoted(entry['label'])}: "
+        + (
+            "recall {recall:.1%} of {support:,} images, precision {precision:.1%}.".format(**entry)
+            if entry["support"]
+            else "there are no images of it."
+        )
+        for side, key in (("A", "removed"), ("B", "added"))
+        for entry in result[key][:_CLASSES_ON_SCREEN]
+    ]
+    if hidden := len(result["added"]) + len(result["removed"]) - len(lines):
+        lines.append(f"--json has {hidden:,} more such classes.")
+    if result["guarded"]:
+        lines.append("The accuracies are of the likeliest classes. As the models decide:")
+    for entry in result["guarded"]:
+        a, b = (
+            "{recall:.1%} with {false_alarms:.1%} false alarms".format(**entry[side])
+            for side in "ab"
+        )
+        verdict = " That is worse by more than chance." * entry["worse"]
+        lines.append(f"Of {quoted(entry['label'])}, A catches {a}, and B {b}.{verdict}")
+    return lines
 
 
 def write_predictions(path: Path, evaluation: Evaluation) -> None:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from sartor.inference import inference_pb2 as pb
 from sartor_core.errors import BadInput, ModelNotFound
-from sartor_core.inference.answers import PROBABILITIES
 from sartor_core.protocol import wire
 from sartor_core.protocol.wire import Buffer
 from sartor_server.calls.call import Call, Route
@@ -79,11 +78,9 @@ async def infer(engine: Engine, call: Call, message: Buffer) -> bytes:
 
     answers = await rules.infer(engine, call, tensor, data)
 
-    outputs = rules.outputs(answers, wanted)
-    if count:
-        outputs[PROBABILITIES] = rules.classified(answers, model.card.labels, count)
+    outputs, are_fixed = rules.outputs(answers, model.card, wanted, count)
     # Of the clients that send typed data, some read typed data and some raw.
-    if count or raw is None:
+    if raw is None or not are_fixed:
         return _built(model.slot, request_id, outputs, also_typed=raw is None)
     head, prefixes = _head(model.slot, answers.probabilities.shape, *outputs)
     if request_id:
@@ -113,6 +110,8 @@ def _built(
         response.raw_output_contents.append(rules.raw(values))
         if also_typed and tensor.datatype == "BYTES":
             tensor.contents.bytes_contents.extend(map(str.encode, values.flat))
+        elif also_typed and tensor.datatype == "INT32":
+            tensor.contents.int_contents.extend(values.tolist())
         elif also_typed:
             field = wire.array_field(_TYPED[tensor.datatype], values)
             tensor.contents.MergeFromString(b"".join(field))

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from sartor_core.errors import BadInput, Unavailable
 from sartor_core.imaging.preprocessing import Shape
-from sartor_core.inference.answers import PROBABILITIES
 from sartor_core.protocol import wire
 from sartor_server.calls.call import Call, Route
 from sartor_server.engine.engine import Engine
@@ -47,12 +46,10 @@ async def infer(engine: Engine, call: Call, request: Request) -> Response:
     data = binary if asked.data is None else asked.data
     answers = await rules.infer(engine, call, asked.tensor, data)
 
-    outputs, shape = rules.outputs(answers, asked.wanted), answers.probabilities.shape
-    if asked.is_binary:
-        headers, head = _binary_head(model.slot, shape, *outputs)
+    outputs, are_fixed = rules.outputs(answers, model.card, asked.wanted, asked.class_count)
+    if asked.is_binary and are_fixed:
+        headers, head = _binary_head(model.slot, answers.probabilities.shape, *outputs)
         return Response(headers, b"".join([head, *outputs.values()]))  # type: ignore[list-item]
-    if count := asked.class_count:
-        outputs[PROBABILITIES] = rules.classified(answers, model.card.labels, count)
     tensors, in_binary = [], []
     for name, values in outputs.items():
         entry = rules.tensor_of(name, values)._asdict()
@@ -120,8 +117,7 @@ def _parse(shape: Shape, text: wire.Buffer) -> _Inference:
         request_id = None if content.get("id") is None else str(content["id"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BadInput(f"{_MALFORMED}: {type(error).__name__}, {error}") from None
-    is_plain = request_id is None and not class_count
-    is_binary = is_plain and (all(wanted.values()) if wanted else all_binary)
+    is_binary = request_id is None and (all(wanted.values()) if wanted else all_binary)
     return _Inference(
         request_id, tensor, data, binary_size or 0, wanted, all_binary, class_count, is_binary
     )

@@ -12,6 +12,7 @@ from sartor_core.imaging.preprocessing import Shape
 from sartor_core.inference.answers import FLAGS, PROBABILITIES, Answers
 from sartor_core.inference.session import INPUT
 from sartor_core.limits import MAX_FILES_PER_REQUEST, MAX_IMAGES_PER_REQUEST, MAX_RANKED_CLASSES
+from sartor_core.model.card import Card
 from sartor_core.protocol.wire import Buffer
 from sartor_core.text import quoted
 from sartor_server.calls.call import Call
@@ -21,7 +22,8 @@ from sartor_server.models.served_model import ServedModel
 
 _PLATFORM = "onnxruntime_onnx"
 CLASSIFICATION = "classification"  # Triton's extension, and the parameter that asks for it
-_DATATYPES = {"f": "FP32", "b": "BOOL", "O": "BYTES"}
+_DATATYPES = {"f": "FP32", "b": "BOOL", "i": "INT32", "O": "BYTES"}
+_DECISIONS = {"label": "BYTES", "label_id": "INT32"}  # outputs
 
 
 class Tensor(NamedTuple):
@@ -43,18 +45,16 @@ def server_metadata() -> dict[str, Any]:
 
 
 def model_metadata(listing: Listing, model: ServedModel) -> dict[str, Any]:
-    offered = described([PROBABILITIES, *model.card.flags], (-1, len(model.card.labels)))
     return {
         "name": model.name,
         "versions": list(map(str, listing.versions(model.name))),
         "platform": _PLATFORM,
         "inputs": [{"name": INPUT, "datatype": "UINT8", "shape": [-1, *model.card.shape]}],
-        "outputs": [tensor._asdict() for tensor in offered],
+        "outputs": [tensor._asdict() for tensor in _offered(model.card)],
     }
 
 
 def model_config(model: ServedModel) -> dict[str, Any]:
-    offered = described([PROBABILITIES, *model.card.flags], (-1, len(model.card.labels)))
     layout = "FORMAT_NHWC" if model.card.channels > 1 else "FORMAT_NONE"
     return {
         "name": model.name,
@@ -69,32 +69,52 @@ def model_config(model: ServedModel) -> dict[str, Any]:
             }
         ],
         "output": [
-            {"name": name, "data_type": f"TYPE_{datatype}", "dims": list(shape[1:])}
-            for name, datatype, shape in offered
+            {
+                "name": name,
+                "data_type": f"TYPE_{datatype}".replace("BYTES", "STRING"),
+                "dims": list(shape[1:]),
+            }
+            for name, datatype, shape in _offered(model.card)
         ],
     }
+
+
+def _offered(card: Card) -> list[Tensor]:
+    names = [PROBABILITIES, *card.flags, *(_DECISIONS if card.rule else ())]
+    return described(names, (-1, len(card.labels)))
 
 
 def described(names: Iterable[str], shape: tuple[int, ...]) -> list[Tensor]:
     """Those outputs, for probabilities of this shape."""
     return [
-        Tensor(name, "FP32", shape) if name == PROBABILITIES else Tensor(name, "BOOL", shape[:1])
+        Tensor(name, "FP32", shape)
+        if name == PROBABILITIES
+        else Tensor(name, _DECISIONS.get(name, "BOOL"), shape[:1])
         for name in names
     ]
 
 
-def outputs(answers: Answers, wanted: Collection[str]) -> dict[str, NDArray[Any]]:
-    """Those that were named, in that order, or else all."""
+def outputs(
+    answers: Answers, card: Card, wanted: Collection[str], class_count: int
+) -> tuple[dict[str, NDArray[Any]], bool]:
+    """Those that were named, in that order, or else all. Also whether their sizes are fixed, so
+    that the rest of the answer can come from a cache."""
     offered: dict[str, NDArray[Any]] = {PROBABILITIES: answers.probabilities}
     if answers.extras:
         offered |= answers.flags
+    if class_count:
+        offered[PROBABILITIES] = _classified(answers, card.labels, class_count)
+    if has_labels := card.rule or not _DECISIONS.keys().isdisjoint(wanted):
+        offered["label"] = np.array(card.labels, object)[answers.label_ids]
+        offered["label_id"] = answers.label_ids
     try:
-        return {name: offered[name] for name in wanted} if wanted else offered
+        chosen = {name: offered[name] for name in wanted} if wanted else offered
     except KeyError as name:
-        raise BadInput(f"only `pretrained` models have the output {name}") from None
+        raise BadInput(f"this model does not have the output {name}") from None
+    return chosen, not (class_count or has_labels)
 
 
-def classified(answers: Answers, labels: list[str], count: int) -> NDArray[np.object_]:
+def _classified(answers: Answers, labels: list[str], count: int) -> NDArray[np.object_]:
     """[N, count]: the likeliest classes as Triton writes them, such as "0.912345:9:Ankle boot"."""
     if len(answers) * min(count, len(labels)) > MAX_RANKED_CLASSES:
         raise TooLarge(
@@ -144,7 +164,7 @@ def wrong_input(problem: str, shape: Shape) -> BadInput:
 
 
 def check_output(name: str, parameters: Collection[str], class_count: object) -> None:
-    if name not in (PROBABILITIES, *FLAGS):
+    if name not in (PROBABILITIES, *FLAGS, *_DECISIONS):
         raise BadInput(f"there is no output {quoted(name)}; ask for '{PROBABILITIES}'")
     if "shared_memory_region" in parameters:
         raise BadInput(f"shared memory is not supported; ask for plain '{PROBABILITIES}'")

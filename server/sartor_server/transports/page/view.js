@@ -77,16 +77,21 @@ const showSamples = whenChanged(({ samples }) => {
 
 const guess = ({ label, confidence }) => [isolated(label), `, ${percent(confidence)}`];
 
+/** Why an answer is only a best guess, if it is. */
+const doubt = (answer) => (answer?.unfamiliar ? "Unfamiliar" : answer?.uncertain ? "Uncertain" : "");
+
 const showVerdict = whenChanged((item, answer, failure, isPlain) => {
   const say = (className, ...parts) => Object.assign($("answer"), { className }).replaceChildren(...parts);
-  $("result").classList.toggle("unfamiliar", Boolean(answer?.unfamiliar));
-  if (answer?.unfamiliar) say("label", "Unfamiliar. ", element("small", {}, "Best guess: ", ...guess(answer)));
+  $("result").classList.toggle("unfamiliar", Boolean(doubt(answer)));
+  if (doubt(answer)) say("label", `${doubt(answer)}. `, element("small", {}, "Best guess: ", ...guess(answer)));
   else if (answer) say("label", ...guess(answer));
   else if (failure) say("error", failure.message);
   else if (item) say("busy", "Classifying…");
   else say("hint", isPlain ? "Give it one item on a plain ground." : "Give it a photo.");
 
-  const warning = answer?.unfamiliar ? "This is unlike its training photos. " : "";
+  const isGuarded = answer?.confidence < Math.max(...Object.values(answer?.probabilities ?? {}));
+  const guard = isGuarded ? "Its rule chose this class, so as not to miss it. " : "";
+  const warning = answer?.unfamiliar ? "This is unlike its training photos. " : guard;
   $("remark").textContent = answer ? `${warning}Version ${answer.version} answered in ${Math.round(answer.milliseconds)} ms.` : "";
   $("retry").hidden = !failure || [400, 413].includes(failure.status);
   $("saw").hidden = !answer?.card;
@@ -135,10 +140,10 @@ function fileRow(item) {
   item.showRow = whenChanged((answer, failure, isCurrent) => {
     button.ariaCurrent = isCurrent;
     button.tabIndex = isCurrent ? 0 : -1; // the arrow keys reach the others
-    outcome.className = failure ? "error" : answer?.unfamiliar ? "doubt" : "";
+    outcome.className = failure ? "error" : doubt(answer) ? "doubt" : "";
     if (!answer) return outcome.replaceChildren(failure?.message ?? "…");
     const version = answer.version === chosenModel().version ? "" : `, by version ${answer.version}`;
-    outcome.replaceChildren(...guess(answer), answer.unfamiliar ? ", unfamiliar" : "", version);
+    outcome.replaceChildren(...guess(answer), doubt(answer) && `, ${doubt(answer).toLowerCase()}`, version);
   });
   return element("li", {}, button);
 }
