@@ -56,6 +56,17 @@ def test_named_numbers_keep_their_names(small_npz, fashion):
     assert card_of("b.onnx").labels == ["Bag", "Coat"]
 
 
+def test_a_name_stays_with_its_number_when_numbers_come_and_go(fashion):
+    def train(numbers, *flags, **options):
+        data = write_npz("data.npz", fashion[np.isin(fashion.labels, numbers)])
+        return sartor("train", "--data", data, "--epochs", 1, *flags, **options).stderr
+
+    train([0, 1, 2], "--labels", "top,trouser,pullover", "--out", "a.onnx")
+    again = ["--from", "a.onnx", "--out", "b.onnx"]
+    assert "no name for the labels [3]" in train([0, 2, 3], *again, status=2)
+    assert "trouser (0); pullover (1,000)" in train([0, 2], *again)
+
+
 def test_a_class_is_added_through_a_canary_under_load(grow, serve, fashion):
     place = ["served", "--name", "shop", "--allow-worse"]
     sartor("publish", "old.onnx", *place)

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import sartor as api
 from sartor_core.inference.session import Session
-from sartor_training.fitting.deciding import Promises, fit_rule
+from sartor_training.fitting.deciding import Evidence, Promises, fit_rule
 from tests.core.forms import write_npz
 from tests.harness import Server, card_of, png, sartor, sartor_json
 from tests.training.foreign_models import fitted_weights, linear
@@ -74,7 +75,8 @@ def test_a_promise_holds_for_most_data_sets():
         )
         promises = Promises(("b", 0.95), None), Promises(None, 0.85)
         guard, doubt = (
-            fit_rule(it, ["a", "b"], shares[:400], truth[:400], np.arange(400)) for it in promises
+            fit_rule(it, ["a", "b"], Evidence(shares[:400], truth[:400], np.arange(400)))
+            for it in promises
         )
         labels, _, uncertain = doubt.decide(shares)
         reached.append(
@@ -82,6 +84,16 @@ def test_a_promise_holds_for_most_data_sets():
         )
     assert ((np.array(reached) >= [0.95, 0.85]).mean(axis=0) >= 0.85).all()
     assert (np.mean(reached, axis=0) < [0.98, 0.91]).all()
+
+
+def test_easy_folds_do_not_outvote_a_harder_validation_part():
+    sureness = np.linspace(0.51, 0.99, 2000, dtype=np.float32)
+    is_held_out = np.arange(2000) % 20 == 0
+    truth = np.where(is_held_out & (sureness < 0.75), 1, 0)
+    evidence = Evidence(np.stack([sureness, 1 - sureness], 1), truth, np.arange(2000))
+    fit = partial(fit_rule, Promises(None, 0.95), ["a", "b"], evidence)
+    assert fit().min_confidence == 0
+    assert fit(evidence.where(is_held_out)).min_confidence == pytest.approx(0.74, abs=0.01)
 
 
 def test_every_interface_gives_the_same_decision(ruled, ruled_server, decisions, fashion, here):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sartor_core.datasets.groups import independent_count
+from sartor_core.inference.answers import Answers
 from sartor_core.statistics.metrics import Z_95, Outcomes
 from sartor_core.text import counted, shortened
 from sartor_training.fitting.validation import Validation
@@ -13,9 +14,15 @@ _FEW_GROUPS = 30
 _LEAST_GAP = 0.02
 
 
-def cautions(data: Splits, validation: Validation, test: Outcomes) -> list[str]:
+def cautions(data: Splits, validation: Validation, answers: Answers) -> list[str]:
+    test = Outcomes.of(data.test.labels, answers.probabilities)
+    decided = Outcomes.of(data.test.labels, answers.probabilities, answers.label_ids)
     worth = independent_count(data.test.group_ids)
-    found = [_weakest_class(data.labels, validation, test), _disagreement(validation, test, worth)]
+    may_add = np.array_equal(test.predicted, decided.predicted)  # validation knows of no rule
+    found = [
+        _weakest_class(data.labels, validation, decided, may_add),
+        _disagreement(validation, test, worth),
+    ]
     commonest = np.bincount(data.training.labels).argmax()
     if (share := np.mean(test.truth == commonest)) > max(0.6, test.accuracy - 0.05):
         found.append(f"Always answering {_named(data.labels, commonest)} would get {share:.0%}.")
@@ -29,9 +36,11 @@ def cautions(data: Splits, validation: Validation, test: Outcomes) -> list[str]:
     return list(filter(None, found))
 
 
-def _weakest_class(labels: list[str], validation: Validation, test: Outcomes) -> str | None:
+def _weakest_class(
+    labels: list[str], validation: Validation, test: Outcomes, may_add: bool
+) -> str | None:
     is_scarce = np.bincount(test.truth, minlength=len(labels)) < _FEW
-    added = validation.fair & is_scarce[validation.labels]
+    added = validation.fair & is_scarce[validation.labels] & may_add
     truth = np.concatenate([test.truth, validation.labels[added]])
     right = np.concatenate([test.right, validation.right[added]])
     support, hits = np.bincount(truth), np.bincount(truth, right)

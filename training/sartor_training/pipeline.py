@@ -8,26 +8,26 @@ import numpy as np
 import torch
 
 from sartor_core.cpus import usable_cpus
+from sartor_core.datasets.groups import independent_count
 from sartor_core.imaging.formats import as_file
 from sartor_core.imaging.preprocessing import channels_in
 from sartor_core.inference.answers import DISTANCES, Answers
 from sartor_core.model.card import Card
 from sartor_core.model.rule import Rule
 from sartor_core.statistics.drift import input_statistics
-from sartor_core.statistics.metrics import Outcomes
 from sartor_core.statistics.promises import Figures, described
 from sartor_training.cautions import cautions
 from sartor_training.estimator import Estimator
 from sartor_training.export import writing
 from sartor_training.export.file_check import with_working_preprocessing
-from sartor_training.fitting.deciding import Promises, fit_rule
+from sartor_training.fitting.deciding import Evidence, Promises, fit_rule
 from sartor_training.fitting.loop import Trainable
 from sartor_training.fitting.recipe import Recipe
 from sartor_training.fitting.validation import Validation
 from sartor_training.splits import Splits
 
 _SAMPLES = 5
-_FOR_A_RULE = 200  # held-out images; with fewer, cross-validation adds to them
+_FOR_A_RULE = 200  # independent held-out images; with fewer, cross-validation adds to them
 _DONORS = 10  # the fewest images that a probe may be mixed from
 
 
@@ -54,11 +54,9 @@ def train(
     use_all: bool = False,
     **settings: Any,
 ) -> Run:
-    guarded, held_out = promises.guarded(data.labels), data.held_out.labels
-    if (
-        promises
-        and len(held_out if guarded is None else held_out[held_out == guarded]) < _FOR_A_RULE
-    ):
+    guarded, groups = promises.guarded(data.labels), data.held_out.group_ids
+    evidence = groups if guarded is None else groups[data.held_out.labels == guarded]
+    if promises and independent_count(evidence) < _FOR_A_RULE:
         data = replace(data, cross_validates=True)
     usual = torch.get_num_threads()
     torch.set_num_threads(min(usable_cpus(), usual) if estimator.kind.threaded else 1)
@@ -66,9 +64,8 @@ def train(
         validation = estimator.fit(data, recipe_for(estimator.kind, len(data.training), **settings))
         rule = _rule_for(promises, data.labels, validation) if promises else None
         graph, answers, facts, tolerance = estimator.export(data, validation.temperature)
-        outcomes = Outcomes.of(data.test.labels, answers.probabilities)
-        data.notes.say(*cautions(data, validation, outcomes))
         answers = answers.decided_by(rule)
+        data.notes.say(*cautions(data, validation, answers))
         if use_all:
             data = data.all_for_training()
             data.notes.say(
@@ -106,9 +103,10 @@ def train(
 
 
 def _rule_for(promises: Promises, classes: list[str], found: Validation) -> Rule:
-    fair = found.fair
+    evidence = Evidence(found.probabilities, found.labels, found.groups).where(found.fair)
+    is_held_out = evidence.groups < 0
     return fit_rule(
-        promises, classes, found.probabilities[fair], found.labels[fair], found.groups[fair]
+        promises, classes, evidence, evidence.where(is_held_out) if is_held_out.any() else None
     )
 
 

@@ -36,7 +36,10 @@ _JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 @options.model
 @options.version
 @click.option(
-    "--top", type=click.IntRange(1), default=1, help="How many of the likeliest labels to give."
+    "--top",
+    type=click.IntRange(1),
+    default=1,
+    help="Give the label and the next likeliest: so many.",
 )
 @click.option(
     "--min-confidence",
@@ -136,6 +139,8 @@ def classify(
         say(
             f"{out} has {counted(earlier + count, 'row')}: {count:,} new, {failed:,} with an error."
         )
+    if explain:
+        say(f"The heat maps are in {explain}.")
     sys.exit(bool(failed))
 
 

@@ -68,7 +68,7 @@ def joined(ways: Iterable[NDArray[Any]]) -> Integers:
 def independent_count(groups: Integers) -> float:
     """How many separate images these are worth, if those of a group are right or wrong together."""
     sizes = np.unique(groups, return_counts=True)[1]
-    return float(sizes.sum() ** 2 / np.square(sizes).sum())
+    return float(sizes.sum() ** 2 / max(1, np.square(sizes).sum()))
 
 
 def _turns(images: NDArray[Any]) -> Iterator[NDArray[Any]]:

@@ -106,7 +106,7 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
     parts = splits.prepare(data, name, estimator.adjusted(choices), estimator.features, check)
     held_out = f"; {len(parts.held_out):,} held out" if parts.held_out else ""
     remark(f"Training {model} on {len(parts.training):,} images{held_out}.")
-    if labels or classes:
+    if labels or classes or continued:
         remark(f"The model's classes: {listed(parts.labels, 300)}")
 
     known = ["recipe", "use_all", *(setting.name for setting in fields(Recipe))]

@@ -1,13 +1,14 @@
 """Turns what a user wants promised into a decision rule, from scores for left-out images."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Integers
+from sartor_core.arrays import Flags, Floats, Integers
 from sartor_core.datasets.groups import independent_count
 from sartor_core.datasets.matching import index_of
 from sartor_core.errors import BadInput
@@ -16,6 +17,8 @@ from sartor_core.statistics.metrics import Outcomes, shortest_between, wilson
 from sartor_core.text import quoted
 
 _Z = 1.2816  # a promise holds for nine in ten data sets, and is narrowly missed for the tenth
+
+_Share = Callable[[Any, Any, float], Any]  # from hits, their total and what an image is worth
 
 
 @dataclass(frozen=True)
@@ -36,48 +39,75 @@ class Promises:
         return at
 
 
+class Evidence(NamedTuple):
+    """Answers for images that the model did not learn from."""
+
+    probabilities: Floats
+    truth: Integers
+    groups: Integers
+
+    def where(self, chosen: Flags) -> "Evidence":
+        return Evidence(self.probabilities[chosen], self.truth[chosen], self.groups[chosen])
+
+
 def fit_rule(
     promises: Promises,
     classes: list[str],
-    probabilities: Floats,
-    truth: Integers,
-    groups: Integers,
+    evidence: Evidence,
+    held_out: Evidence | None = None,
     strictly: bool = True,
 ) -> Rule:
-    """Unless `strictly`, a promise that the images cannot support gets the safest threshold."""
-    rule = Rule()
-    if promises.recall:
-        guarded, goal = promises.guarded(classes), promises.recall[1]
-        chosen = truth == guarded
+    """`held_out` is the part of the evidence that is a validation set. Folds of the training set
+    can be easier than that, so a promise must also be met on it alone, if without a margin.
+
+    Unless `strictly`, a promise that the images cannot support gets the safest threshold.
+    """
+    rule, trials = Rule(), [(evidence, _surely), *([(held_out, _barely)] if held_out else [])]
+    if promises.recall and (guarded := promises.guarded(classes)) is not None:
+        name, goal = promises.recall
         if strictly:
-            what = f"images of {quoted(promises.recall[0])}"
-            _check_enough(groups[chosen], goal, f"a recall of {goal:.1%}", what)
-        # Where it is the likeliest class, it is caught at any threshold.
-        own = probabilities[chosen]
-        scores = np.sort(np.where(own.argmax(axis=1) == guarded, 1, own[:, guarded].ravel()))
-        caught = len(scores) - np.arange(len(scores))
-        allowed = np.flatnonzero(_surely(caught, len(scores), _worth(groups[chosen])) >= goal)
-        least = float(scores[allowed.max(initial=0)]) if len(scores) else 0
+            groups = evidence.groups[evidence.truth == guarded]
+            _check_enough(groups, goal, f"a recall of {goal:.1%}", f"images of {quoted(name)}")
+        least = min(_min_probability(guarded, goal, *trial) for trial in trials)
         rule = Rule(guarded, goal, shortest_between(0.99 * least, least))
-    if goal_accuracy := promises.answer_accuracy:
+    if accuracy := promises.answer_accuracy:
         if strictly:
-            _check_enough(
-                groups, goal_accuracy, f"answers that are {goal_accuracy:.1%} right", "images"
-            )
-        outcomes = Outcomes.of(truth, probabilities, rule.decide(probabilities)[0])
-        confidences, shares, accuracies = outcomes.coverage()
-        answered = np.rint(shares * len(truth))
-        bounds = _surely(accuracies * answered, answered, _worth(groups))
-        if strictly and bounds.max() < goal_accuracy:
-            raise BadInput(
-                f"the model's surest answers can be promised to be {bounds.max():.1%} right, and "
-                f"not {goal_accuracy:.1%}. Ask for less, or add images. Nothing was written."
-            )
-        at = np.flatnonzero(bounds >= min(goal_accuracy, bounds.max()))[-1]
-        kept, *dropped = confidences[at : at + 2].tolist()
-        least = shortest_between((dropped[0] + kept) / 2, kept) if dropped else 0
-        rule = replace(rule, answer_accuracy=goal_accuracy, min_confidence=least)
+            _check_enough(evidence.groups, accuracy, f"{accuracy:.1%} right answers", "images")
+        least = max(_min_confidence(rule, accuracy, strictly, *trial) for trial in trials)
+        rule = replace(rule, answer_accuracy=accuracy, min_confidence=least)
     return rule
+
+
+def _min_probability(guarded: int, goal: float, evidence: Evidence, share: _Share) -> float:
+    own, _, groups = evidence.where(evidence.truth == guarded)
+    if not len(own):
+        return 1
+    # Where it is the likeliest class, it is caught at any threshold.
+    scores = np.sort(np.where(own.argmax(axis=1) == guarded, 1, own[:, guarded]))
+    recalls = share(len(own) - np.arange(len(own)), len(own), _worth(groups))
+    return float(scores[np.flatnonzero(recalls >= goal).max(initial=0)])
+
+
+def _min_confidence(
+    rule: Rule, goal: float, strictly: bool, evidence: Evidence, share: _Share
+) -> float:
+    probabilities, truth, groups = evidence
+    outcomes = Outcomes.of(truth, probabilities, rule.decide(probabilities)[0])
+    confidences, shares, accuracies = outcomes.coverage()
+    answered = np.rint(shares * len(truth))
+    bounds = share(accuracies * answered, answered, _worth(groups))
+    if strictly and bounds.max() < goal:
+        raise BadInput(
+            f"the model's surest answers can be promised to be {bounds.max():.1%} right, and not "
+            f"{goal:.1%}. Add images, or ask for less."
+        )
+    at = np.flatnonzero(bounds >= min(goal, bounds.max()))[-1]
+    kept, *dropped = confidences[at : at + 2].tolist()
+    return shortest_between((dropped[0] + kept) / 2, kept) if dropped else 0
+
+
+def _barely(hits: Any, total: Any, _worth: float) -> Any:
+    return hits / total
 
 
 def _surely(hits: Any, total: Any, worth: float) -> Any:

@@ -21,7 +21,7 @@ class Validation:
     logits: Floats  # [N, C]
     labels: Integers
     fair: Flags  # False where no model could have known the image's class
-    groups: Integers
+    groups: Integers  # negative for held-out images
 
     @cached_property
     def temperature(self) -> float:

@@ -25,7 +25,7 @@ from sartor_core.model.rule import Rule
 from sartor_core.statistics.metrics import Difference, Outcomes
 from sartor_core.text import quoted, shortened
 from sartor_training.fitting import validation
-from sartor_training.fitting.deciding import fit_rule
+from sartor_training.fitting.deciding import Evidence, fit_rule
 from sartor_training.importing.choices import Choices
 from sartor_training.importing.wrapping import SMALLEST_PROBABILITY
 
@@ -131,10 +131,11 @@ def decided(trial: Trial, temperature: float, answers: Answers) -> tuple[Rule, A
     """The rule, and the answers as they are under one fitted to the other images."""
     test, probabilities = trial.test, answers.probabilities
     fit = partial(fit_rule, trial.choices.promises, trial.card.labels)
-    rule = fit(validation.softmax(trial.logits / temperature), test.labels, test.group_ids)
+    evidence = Evidence(probabilities, test.labels, test.group_ids)
+    rule = fit(evidence._replace(probabilities=validation.softmax(trial.logits / temperature)))
 
     def decide(out: Flags) -> Floats:
-        others = fit(probabilities[~out], test.labels[~out], test.group_ids[~out], strictly=False)
+        others = fit(evidence.where(~out), strictly=False)
         return np.stack(others.decide(probabilities[out]), axis=1)
 
     labels, confidences, uncertain = validation.out_of_fold(test, decide).T

@@ -110,6 +110,11 @@ class Pretrained(Estimator):
         large = frozen(self._large)
         tried: list[Stage | Cascade] = [small, large, cheapest(small, large)]
         chosen = large if self._preference == "accuracy" else tried[-1]
+        if self._preference == "balance" and chosen is large:
+            data.notes.say(
+                "Validation cannot show that the small network may answer first, so the large one "
+                "answers alone. --prefer speed takes the small one."
+            )
         if self._preference == "speed":
             taught = fine_tuned(small, large, data.training, self._recipe)
             tried.append(student := Stage(taught, data, self._recipe, has_learned=True))

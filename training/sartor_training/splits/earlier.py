@@ -34,7 +34,14 @@ def in_its_order(card: Card, wanted: list[str], choices: Choices, notes: Notes) 
             notes.say(f"The earlier model also had {quoted(gone, 200)}, so label ids may change.")
             return wanted
     elif card.data and not choices.subset:  # what it left out on purpose stays out
-        added = [name for name in added if name not in card.data.classes]
+        if unwanted := [name for name in added if name in card.data.classes]:
+            notes.say(
+                f"The earlier model left out {quoted(unwanted, 200)}, and so does this one; "
+                "--classes chooses anew."
+            )
+        added = [name for name in added if name not in unwanted]
+    if gone and added:
+        notes.say(f"{quoted(gone, 200)} keep their ids. A renamed class counts as a new one.")
     if added:
         notes.say(f"The earlier model's label ids are kept, and {quoted(added, 300)} come last.")
     return [*card.labels, *added]

@@ -57,8 +57,9 @@ def read(data: Data, choices: Choices, notes: Notes, leniently: bool = False) ->
                 f"but the training images are {described(preprocessing.shape)}"
             )
 
-    names = choices.labels or _earlier_names(choices, first)
-    classes, numbers = _classes_of(data, list(parts.values()), names, leniently)
+    found = list(parts.values())
+    inherited = None if choices.labels else _earlier_names(choices, found)
+    classes, numbers = inherited or _classes_of(data, found, choices.labels, leniently)
     parts = {split: matching.with_classes(part, classes, numbers) for split, part in parts.items()}
     if not contents:
         _announce({split: _counts(part, classes) for split, part in parts.items()})
@@ -79,11 +80,19 @@ def distinct(names: list[str]) -> list[str]:
     return names
 
 
-def _earlier_names(choices: Choices, examples: Examples) -> list[str] | None:
-    """Those that `--labels` once gave to numbered classes."""
+def _earlier_names(choices: Choices, parts: list[Examples]) -> tuple[list[str], list[int]] | None:
+    """Those that `--labels` once gave to numbered classes, and the number of each."""
     data = choices.earlier.data if choices.continues and choices.earlier else None
-    were_named = data and not all(map(str.isdecimal, data.classes))
-    return data.classes if data and were_named and matching.numbers_in(examples) else None
+    if not (data and matching.numbers_in(parts[0])) or all(map(str.isdecimal, data.classes)):
+        return None
+    numbers = data.numbers or list(range(len(data.classes)))
+    present = {number for part in parts for number in matching.numbers_in(part) or []}
+    if unnamed := sorted(present - set(numbers)):
+        raise BadInput(
+            f"the --from model has no name for the labels {quoted(unnamed)}. Give --labels with a "
+            f"name for every class; its own are {quoted(data.classes, 400)}"
+        )
+    return data.classes, numbers
 
 
 def _classes_of(
