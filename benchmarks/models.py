@@ -59,7 +59,25 @@ def _train_photo() -> None:
         print(f"{name}: {run.card.metrics}")
 
 
-_WITH_FLOATS = {"cnn": _train_cnn, "photo": _train_photo}
+def _train_large_in_floats() -> None:
+    """SigLIP 2 as its library has it. Only its speed matters, so a few photos will do."""
+    from sartor_core import datasets
+    from sartor_training import pipeline, splits
+    from sartor_training.hub import networks
+    from sartor_training.pretrained import backbones, estimator, extractor
+
+    source, shape = backbones.find(backbones.LARGE), (backbones.SIDE, backbones.SIDE, 3)
+    network, pretrained = networks.backbone(source, shape[0]), estimator.Pretrained([source])
+    plain = networks.to_onnx(network.module, shape, source.name)
+    chosen = extractor.Extractor(source, extractor.wrapped(plain, network.normalisation, shape))
+    choices = pretrained.adjusted(splits.Choices())
+    few = datasets.load(str(SHOP), "test", choices.for_photos)[::10]
+    data = splits.prepare((few.pixels, few.labels % 2), "shop", choices)
+    with mock.patch.object(estimator, "extractor_for", return_value=chosen):
+        files.write(WORK / "large-float/model.onnx", pipeline.train(pretrained, data).content)
+
+
+_WITH_FLOATS = {"cnn": _train_cnn, "photo": _train_photo, "large-float": _train_large_in_floats}
 
 if __name__ == "__main__":
     _WITH_FLOATS[sys.argv[1]]()

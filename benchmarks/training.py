@@ -17,7 +17,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import peer_trainers
+from benchmarks import models, peer_trainers
 from benchmarks.processes import SARTOR, WORK, measured, sartor
 from sartor_client import Client
 from sartor_core import datasets
@@ -91,8 +91,9 @@ def served_rates(files: dict[str, Path], photos: list[str]) -> dict[str, float]:
 @click.command(help=__doc__)
 @click.argument("sets", nargs=-1, required=True)
 @click.option("--only", default=",".join(OURS + PEERS), help="The trainers to run again.")
-@click.option("--beside", multiple=True, type=Path, help="Also serve this model file.")
-def main(sets: tuple[str, ...], only: str, beside: tuple[Path, ...]) -> None:
+@click.option("--baselines", is_flag=True, help="Also serve DINOv2, and SigLIP 2 in floats.")
+def main(sets: tuple[str, ...], only: str, baselines: bool) -> None:
+    models.ensure(*(beside := ["photo", "large-float"] * baselines))
     os.environ["SARTOR_CACHE"] = str(_HOME / "cache")
     for folder, _, column in (entry.partition(":") for entry in sets):
         (place := _HOME / Path(folder).resolve().name).mkdir(parents=True, exist_ok=True)
@@ -108,7 +109,7 @@ def main(sets: tuple[str, ...], only: str, beside: tuple[Path, ...]) -> None:
             accuracy, cost = result or theirs(name, listing, out)
             print(f"{place.name}, {name}: {accuracy:.1%} in {cost}", flush=True)
         files = {name: path for name in OURS + PEERS if (path := place / f"{name}.onnx").exists()}
-        files |= {path.parent.name: path for path in beside}
+        files |= {name: WORK / name / "model.onnx" for name in beside}
         photos = [path for path, _ in json.loads(listing.read_text())["test"]]
         for name, rate in served_rates(files, evenly_spaced(photos, _SERVED)).items():
             print(f"{place.name}, {name}: {rate:.1f} photos a second", flush=True)
