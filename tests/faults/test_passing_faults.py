@@ -45,7 +45,7 @@ def test_a_worker_that_cannot_start_says_why_and_waits_longer(serve, folder, tmp
     pem.unlink()
     server.workers()[0].kill()
     [line] = wait_for(lambda: logged(server, "another starts in 1 s"), 20)
-    assert "cannot use the TLS files" in line
+    assert "cannot read" in line and "server.pem" in line
     pem.write_bytes(content)
     wait_for(lambda: len(logged(server, "Loaded shop")) == 3)
 
