@@ -72,10 +72,14 @@ class Http2:
         self._outcomes[stream] = Outcome()
         for frame in frames:
             self.send(stream, frame)
-        if end and not self._outcomes[stream].ended:
-            self._h2.end_stream(stream)
+        if end:
+            self.end(stream)
         self._flush()
         return stream
+
+    def end(self, stream):
+        if not self._outcomes[stream].ended:
+            self._h2.end_stream(stream)
 
     def send(self, stream, content):
         """Stops early if the server ends the call."""

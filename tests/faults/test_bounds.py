@@ -111,6 +111,7 @@ def test_slow_callers(server, bystanders, fashion, expected, long):
             for at in range(0, len(message), 4 * MIB):
                 link.send(stream, message[at : at + 4 * MIB])
                 time.sleep(1 if long else 0.2)
+            link.end(stream)
             return link.outcome(stream).status
 
     with bystanders(server), ThreadPoolExecutor(100) as pool:
