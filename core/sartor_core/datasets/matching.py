@@ -94,8 +94,7 @@ def fitted_to(
 
 def _of_classes(examples: Examples, classes: list[str], numbers: list[int] | None) -> Examples:
     """Without the images of other classes, unless that would leave none."""
-    if numbers is None and all(map(str.isdecimal, classes)):
-        numbers = list(map(int, classes))
+    numbers = _numbers_of(classes, numbers)
     if examples.classes is None:
         kept = examples[np.isin(examples.labels, numbers or range(len(classes)))]
     else:
@@ -124,8 +123,7 @@ def with_classes(
     drop_others: bool = False,
 ) -> Examples:
     """Number the labels as `classes` does. `numbers` says what the data calls each class."""
-    if numbers is None and all(map(str.isdecimal, classes)):
-        numbers = list(map(int, classes))  # classes called 1, 2 and 3 are not 0, 1 and 2
+    numbers = _numbers_of(classes, numbers)
     own = None if drop_others else numbers_in(examples)
     if own and numbers and set(own) <= set(numbers) and len(set(numbers)) == len(numbers):
         labels = examples.labels
@@ -145,6 +143,13 @@ def with_classes(
             )
         return replace(examples, classes=classes)
     return _by_name(examples, classes, drop_others)
+
+
+def _numbers_of(classes: list[str], numbers: list[int] | None) -> list[int] | None:
+    """Classes called 1, 2 and 3 are not 0, 1 and 2."""
+    if numbers is None and all(map(str.isdecimal, classes)):
+        return list(map(int, classes))
+    return numbers
 
 
 def _by_name(examples: Examples, classes: list[str], drop_others: bool) -> Examples:

@@ -105,9 +105,9 @@ def _goal(flag: str, given: Any) -> float:
 
 
 def check_applicable(flags: Flags, model: str) -> None:
-    for name, kinds in _APPLIES_TO.items():
+    for name in _APPLIES_TO:
         is_harmless = (name, flags.get(name), model) == ("features", "pixels", "cnn")
-        if name in flags and model not in kinds and not is_harmless:
+        if name in flags and not applies(name, model) and not is_harmless:
             flag = "grey" if flags.get(name) is False else name
             raise BadInput(f"--{flag} does not apply to --model {model}")
     if "prefer" in flags and (other := flags.keys() & {"backbone", "resize"}):
