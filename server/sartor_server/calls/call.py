@@ -51,6 +51,7 @@ class Call(Ticket):
     choices: Choices | None = None  # of its stream
     hidden_failure: Failure | None = None  # the caller got it inside an answer whose status is OK
     images = 0
+    is_traced = is_timed = False
     queue_seconds = decode_seconds = run_seconds = 0.0
     # Once it has ended:
     status, seconds = "", 0.0

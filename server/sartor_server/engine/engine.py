@@ -72,6 +72,8 @@ class Engine:
         status, failure, timer = "CANCELLED", None, None
         call.task = task = asyncio.current_task(self._loop)
         self._admission.enter(call)
+        if self._reporter.watches:
+            self._reporter.watch(call)
         try:
             if self._token and call.route.needs_token:
                 _check_token(self._token, call.metadata.get(b"authorization", b""))
@@ -132,7 +134,7 @@ class Engine:
             needed = max(len(pixels), _ANSWER_BYTES * count * len(model.card.labels))
             if needed > call.held - SMALL:  # else the message holds much besides its pixels
                 call.hold(needed)
-        if self._reporter.wants_all or self._shadow_of(model):
+        if call.is_timed or model in self._catalog.listing.shadows:
             return self._classify_watched(call, pixels, count)
         return self._batcher.run(model, pixels, count, call.deadline)
 

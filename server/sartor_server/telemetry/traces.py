@@ -2,9 +2,11 @@
 
 import logging
 import os
+import random
+import re
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
@@ -21,22 +23,47 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT
 _PROTOCOLS = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
 _FAMILIES = {"grpc": "grpc", "http/protobuf": "http"}
 _POLLED = ("metrics", "v2/health")  # routes whose spans would only be noise
+_RATIO = re.compile(r"(?:ParentBased\{root:)?TraceIdRatioBased\{([^}]+)")
 _LAST_EXPORT = 1.5  # seconds
 
 
 class Tracer:
     def __init__(self, exporters: list[str]) -> None:
+        from opentelemetry import propagate
         from opentelemetry.sdk.resources import Resource
-        from opentelemetry.sdk.trace import TracerProvider, export
+        from opentelemetry.sdk.trace import TracerProvider, export, id_generator, sampling
+
+        class SampledIds(id_generator.RandomIdGenerator):
+            """The ratio sampler goes by an id's low bits, and `may_sample` has drawn already."""
+
+            def generate_trace_id(_) -> int:
+                bound = sampling.TraceIdRatioBased.get_bound_for_rate(self._rate)
+                return random.getrandbits(64) << 64 | random.randrange(max(1, bound))
 
         resource = Resource.create()
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "sartor"}))
-        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self._provider = TracerProvider(
+            resource=resource, shutdown_on_exit=False, id_generator=SampledIds()
+        )
+        sampler = self._provider.sampler.get_description()
+        ratio = _RATIO.match(sampler)
+        self._rate = float(ratio[1]) if ratio else 1.0
+        self._follows_parent = sampler.startswith("ParentBased")
+        fields = propagate.get_global_textmap().fields - {"traceparent", "tracestate", "baggage"}
+        self._other_parents = [name.lower().encode() for name in fields]
         for kind in exporters:
             self._provider.add_span_processor(export.BatchSpanProcessor(_exporter(kind)))
         self._tracer = self._provider.get_tracer("sartor")
         self._has_failed = False
+
+    def may_sample(self, headers: Mapping[bytes, bytes]) -> bool:
+        """Asking the SDK costs as much as a small call, so the plain cases are settled here."""
+        if self._other_parents and any(name in headers for name in self._other_parents):
+            return True
+        if parent := headers.get(b"traceparent"):
+            return not (self._follows_parent and parent.endswith(b"-00"))
+        return random.random() < self._rate
 
     def write(self, call: Call) -> None:
         """The span is made after the call, so the call's own path knows nothing of it."""
