@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
+from functools import partial
 from itertools import chain, islice
 from typing import Unpack
 
@@ -20,6 +21,7 @@ from sartor_client.transport.merging import Merger, send
 from sartor_client.transport.messages import CallOptions, Request
 from sartor_client.transport.streaming import MESSAGE_BYTES, Pipeline
 from sartor_core.errors import BadInput, ModelChanged
+from sartor_core.limits import MAX_IMAGES_PER_REQUEST
 from sartor_core.protocol.token import checked_token, read_token
 
 TARGET = "127.0.0.1:50051"
@@ -45,7 +47,7 @@ class Client(Classifier):
     ) -> None:
         token = checked_token(token, "`token`") if token else read_token()
         self._connection = Connection(target, token, tls, max(1, streams))
-        self._costs = Costs(self._connection)
+        self.target, self._costs = target, Costs(self._connection)
         self._merger = Merger(self._connection, self._costs)
         self._defaults = CallOptions(model, 0, "", False, min(timeout, _FOR_EVER))
         self._short_timeout = min(timeout, _LISTING_TIMEOUT)
@@ -101,7 +103,7 @@ class Client(Classifier):
         self._connection.close()
 
     def __repr__(self) -> str:
-        return f"Client({self._connection.target!r})"
+        return f"Client({self.target!r})"
 
     def _filled(self, options: Options) -> CallOptions:
         if not options:
@@ -120,7 +122,8 @@ class Client(Classifier):
         def batches() -> Iterator[inputs.Batch]:  # on the pipeline's thread, as asking may be slow
             yield from inputs.streamed(source, self._costs.batch_size(filled, batch_size))
 
-        return Pipeline(self._connection, _requests(batches(), filled), filled.timeout)
+        most = partial(self._costs.batch_size, filled, MAX_IMAGES_PER_REQUEST)
+        return Pipeline(self._connection, _requests(batches(), filled), most, filled.timeout)
 
     def _classify_batch(
         self, images: Images, options: Options, cancellation: Future[None]
@@ -145,7 +148,8 @@ class Client(Classifier):
         if len(first) == 1:
             return send(self._connection, first[0], options, timeout)
         requests = _requests(chain(first, batches), self._pinned(options, timeout))
-        pipeline = Pipeline(self._connection, requests, options.timeout, deadline)
+        most = partial(self._costs.batch_size, options, MAX_IMAGES_PER_REQUEST)
+        pipeline = Pipeline(self._connection, requests, most, options.timeout, deadline)
         cancellation.add_done_callback(lambda _: pipeline.close())
         return Predictions.join([*pipeline.run()])
 

@@ -6,7 +6,9 @@ from collections.abc import Generator
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeGuard, Unpack
+
+import numpy as np
 
 from sartor_client import inputs
 from sartor_client.classifier import Classifier
@@ -20,6 +22,7 @@ from sartor_client.results import (
     RolloutStatus,
 )
 from sartor_core import files
+from sartor_core.arrays import Pixels
 from sartor_core.cpus import usable_cpus
 from sartor_core.errors import BadInput, BadModel, ModelChanged
 from sartor_core.imaging.preprocessing import described, mismatch
@@ -45,9 +48,13 @@ class Model(Classifier):
         return list(self.card.labels)
 
     def classify(self, image: Image, **options: Unpack[Options]) -> Prediction:
+        if self._are_pixels(image, 0):
+            return Prediction(self._answer(image[np.newaxis], options), 0)
         return self._answer(inputs.single(image), options)[0]
 
     def classify_batch(self, images: Images, **options: Unpack[Options]) -> Predictions:
+        if self._are_pixels(images, 1):
+            return self._answer(images, options)
         noted, paths = inputs.with_paths(images)
         batches = inputs.batches(noted, MAX_IMAGES_PER_REQUEST)
         answers = Predictions.join([self._answer(batch, options) for batch in batches])
@@ -75,20 +82,28 @@ class Model(Classifier):
         facts = f"{card.model}, {described(card.shape)}, {len(card.labels):,} classes{tested}"
         return f"<Model {self._ref.name!r}: {facts}>"
 
+    def _are_pixels(self, given: object, first_axis: int) -> TypeGuard[Pixels]:
+        """Sorting out all that a caller may pass takes longer than a small model does."""
+        return (
+            type(given) is np.ndarray
+            and given.shape[first_axis:] == self.card.shape
+            and given.dtype == np.uint8
+            and given.size > 0
+        )
+
     def _answer(self, batch: Batch, options: Options) -> Predictions:
         if options:
             self._check(options)
         runner, started = self._runner_of(os.getpid()), time.perf_counter()
-        pictures, unreadable = options.get("pictures", False), {}
+        pictures = options.get("pictures", False)
         if isinstance(batch, Files):
-            answers, unreadable = runner.run_files(batch.contents, pictures), batch.unreadable
+            answers = runner.run_files(batch.contents, pictures).with_reasons(batch.unreadable)
         elif batch.shape[1:] == self.card.shape:
             answers = runner.run(batch)
             answers = answers.with_pictures(batch.copy()) if pictures else answers
         else:
             raise mismatch(self._ref.name, self.card.shape, batch.shape, batch.size)
-        seconds = time.perf_counter() - started
-        return Predictions(self._ref, self.labels, answers, seconds).with_errors(unreadable)
+        return Predictions(self._ref, self.labels, answers, time.perf_counter() - started)
 
     def _check(self, options: Options) -> None:
         inputs.check_names(options)

@@ -77,7 +77,7 @@ class Listing(NamedTuple):
         raise ModelNotFound(f"{problem}; the server has {served}")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)  # freezing it would take a tenth of a small call's time
 class Predictions:
     """One model's answers for a batch. Indexing an image that failed raises its error."""
 

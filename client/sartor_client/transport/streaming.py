@@ -10,7 +10,7 @@ import heapq
 import threading
 import time
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import grpc
@@ -62,11 +62,13 @@ class Pipeline:
         self,
         connection: Connection,
         requests: Iterable[Request],
+        most_images: Callable[[], int],  # in one message
         timeout: float,
         deadline: float = float("inf"),
     ) -> None:
         self._connection, self._requests = connection, requests
         self._timeout, self._deadline = timeout, deadline
+        self._ask_most_images = most_images
         self._lock = threading.RLock()  # guards all that follows
         # Each kind of thread has its own condition, since waking the others costs time.
         self._for_caller, self._for_feeder, self._for_lanes = (
@@ -128,6 +130,7 @@ class Pipeline:
             return len(self._in_order) < window or self._closed
 
         try:
+            self._most_images = self._ask_most_images()
             for number, request in enumerate(self._requests):
                 job = _Job(number, request, RetryBudget(self._deadline))
                 is_small_pixels = len(request.shape) > 1 and request.size < MESSAGE_BYTES / 2
@@ -150,10 +153,11 @@ class Pipeline:
 
     def _next_parcel(self) -> _Parcel:
         jobs = [first := heapq.heappop(self._unsent)]
-        size = first.request.size
+        size, count = first.request.size, first.request.shape[0]
         while self._unsent and messages.can_merge(first.request, self._unsent[0].request):
             size += self._unsent[0].request.size
-            if size > MESSAGE_BYTES:
+            count += self._unsent[0].request.shape[0]
+            if size > MESSAGE_BYTES or count > self._most_images:
                 break
             jobs.append(heapq.heappop(self._unsent))
         return _Parcel(jobs, messages.merge([job.request for job in jobs]))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import random
 import timeit
 from typing import Any
 
@@ -81,5 +82,6 @@ class Session:
 
     def _time(self, shape: list[int]) -> float:
         # Noise is unfamiliar, so a model of two stages takes its longest.
-        inputs = {INPUT: np.random.default_rng(0).integers(0, 256, shape, np.uint8)}
+        noise = random.Random(0).randbytes(math.prod(shape))  # NumPy's generator is slow to import
+        inputs = {INPUT: np.frombuffer(noise, np.uint8).reshape(shape)}
         return min(timeit.repeat(lambda: self._session.run(None, inputs), number=1, repeat=3))
