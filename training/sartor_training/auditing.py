@@ -16,6 +16,7 @@ from sartor_core.errors import BadInput
 from sartor_core.imaging.preprocessing import Preprocessing
 from sartor_core.imaging.resize import reshaped
 from sartor_core.progress import remark
+from sartor_training.fitting.validation import has_company
 from sartor_training.hub.sources import Source
 from sartor_training.pipeline import recipe_for
 from sartor_training.pretrained import backbones
@@ -46,6 +47,7 @@ class Findings:
     labels: Integers
     classes: list[str]
     suspects: list[Suspect]  # the likeliest first
+    unjudged: list[int]  # each is in the only group of its class
     duplicates: list[list[int]]
     unreadable: dict[str, str]
     notes: list[str]
@@ -82,7 +84,8 @@ def examine(data: Data, names: list[str] | None, backbone: Source | None) -> Fin
         sides.tolist(),
         examples.labels,
         table.classes,
-        _suspects(embedded, len(table.classes)),
+        suspects(embedded, len(table.classes)),
+        np.flatnonzero(~has_company(embedded)).tolist(),
         duplicates,
         examples.unreadable,
         notes,
@@ -108,7 +111,7 @@ def _pixels(examples: Examples) -> Floats:
     return pixels.reshape(len(examples), -1).astype(np.float32)
 
 
-def _suspects(features: Examples, classes: int) -> list[Suspect]:
+def suspects(features: Examples, classes: int) -> list[Suspect]:
     """Images that get another label from a head that has seen neither them nor their group."""
     _, validation = tuned(features, None, classes, recipe_for(Head, len(features)))
     logits, labels, probabilities = validation.logits, validation.labels, validation.probabilities

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import click
 
+from sartor_client.client import Client
 from sartor_client.commands import options
 from sartor_client.commands.reports import summary
 from sartor_client.evaluation import comparison, measuring
@@ -69,9 +70,10 @@ def compare(
     Each is FILE.onnx, NAME, NAME@VERSION, HOST:PORT or HOST:PORT/NAME@VERSION.
     """
     check_outputs({"--report": report}, options.model_files(a.name) + options.model_files(b.name))
-    runs = []
+    runs, places = [], []
     for side in (a, b):
         classifier, name = options.open_model(connect, side.name, side.target)
+        places.append(classifier.target if isinstance(classifier, Client) else side.name)
         with classifier:
             runs.append(
                 measuring.evaluate(
@@ -79,7 +81,7 @@ def compare(
                 )
             )
         data = data or measuring.default_data(runs[0].model)
-    result = comparison.compare(pair := comparison.paired(*runs))
+    result = comparison.compare(pair := comparison.paired(*runs), places)
     print_result(result, summary.of_comparison(result), as_json)
     for note in result["notes"]:
         say(note)

@@ -31,7 +31,8 @@ def paired(a: Evaluation, b: Evaluation) -> Pair:
     return Pair(replace(a, outcomes=a.likeliest), replace(b, outcomes=b.likeliest), extras)
 
 
-def compare(pair: Pair) -> dict[str, Any]:
+def compare(pair: Pair, places: list[str]) -> dict[str, Any]:
+    """`places` has each side's file or server."""
     a, b, extras = pair
     right_a, right_b, truth = a.outcomes.right, b.outcomes.right, a.outcomes.truth
     names = a.examples.image_names.tolist()
@@ -40,8 +41,8 @@ def compare(pair: Pair) -> dict[str, Any]:
         np.bincount(truth, weights, len(labels)).tolist() for weights in (None, right_a, right_b)
     )
     return {
-        "a": _side(a),
-        "b": _side(b),
+        "a": _side(a) | {"place": places[0]},
+        "b": _side(b) | {"place": places[1]},
         "data": a.examples.source,
         **difference._asdict(),
         "difference": difference.change,

@@ -8,6 +8,7 @@ import jinja2
 
 from sartor_core import files
 from sartor_core.arrays import Pixels
+from sartor_core.datasets.examples import SKIPPED
 from sartor_core.imaging.formats import as_file
 from sartor_core.imaging.preprocessing import is_large
 from sartor_core.text import counted, printable
@@ -28,6 +29,7 @@ def write(path: Path, template: str, **values: Any) -> None:
     )
     templates.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
     templates.filters |= {"number": "{:,}".format, "counted": counted}
+    templates.tests["skipped"] = lambda note: note.startswith(SKIPPED)
     page = templates.get_template(name).render(**values)
     files.write(path, page.encode())
 

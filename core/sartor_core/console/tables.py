@@ -1,4 +1,4 @@
-"""Lays out users' text in the columns of a terminal or a spreadsheet."""
+"""Lays out users' text in the columns of a terminal."""
 
 from collections.abc import Callable, Iterable, Sequence
 from os.path import commonprefix
@@ -26,12 +26,6 @@ def width_of(text: str) -> int:
     from rich.cells import cell_len
 
     return cell_len(text)
-
-
-def cell(text: str) -> str:
-    """For spreadsheets: a leading quote stops a value from being read as a formula."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def short_names(names: Sequence[str], limit: int) -> dict[str, str]:

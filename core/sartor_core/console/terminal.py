@@ -46,37 +46,68 @@ class NamedOption(click.Option):
         return super().resolve_envvar_value(ctx)
 
 
+class SectionedCommand(click.Command):
+    """Its help lists the flags under headings. Those in no section come last."""
+
+    def __init__(self, *arguments: Any, sections: Mapping[str, str], **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self._sections = {heading: flags.split() for heading, flags in sections.items()}
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {option.opts[0]: option.get_help_record(ctx) for option in self.get_params(ctx)}
+        sections = {title: [*map(records.pop, flags)] for title, flags in self._sections.items()}
+        for heading, rows in {**sections, "Other options": [*records.values()]}.items():
+            with formatter.section(heading):
+                formatter.write_dl(list(filter(None, rows)))
+
+
 json_flag = click.option(
     "--json", "as_json", cls=NamedOption, is_flag=True, help="Print JSON on standard output."
 )
 
 
+_HINTS = [
+    click.option("--label-column", help="In a table, the labels' heading or position from 1."),
+    click.option("--group-column", help="Images with the same value there stay on one side."),
+    click.option(
+        "--label-folder",
+        type=click.Choice(["outer", "inner", "both"]),
+        help="In folders within folders, those that are the classes.",
+    ),
+]
+
+
+def with_hints(command: Command) -> Command:
+    """Adds the flags that say how to read a data set. The command gets them as `hints`."""
+
+    @wraps(command)
+    def gathered(*arguments: Any, **others: Any) -> None:
+        from sartor_core.datasets import Hints
+
+        hints = Hints(*(others.pop(name) for name in Hints._fields))
+        command(*arguments, hints=hints, **others)
+
+    for option in reversed(_HINTS):
+        option(gathered)
+    return gathered
+
+
 def data_option(text: str = DATA_HELP, **settings: Any) -> Callable[[Command], Command]:
-    """Adds --data and the flags that say how to read it. The command gets them all as `data`."""
-    options = [
-        click.option("--data", help=text, **settings),
-        click.option("--label-column", help="In a table, the labels' heading or position from 1."),
-        click.option("--group-column", help="Images with the same value there stay on one side."),
-        click.option(
-            "--label-folder",
-            type=click.Choice(["outer", "inner", "both"]),
-            help="In folders within folders, those that are the classes.",
-        ),
-    ]
+    """Adds --data and those flags. The command gets them all as `data`: a list, if `multiple`."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def with_data(*arguments: Any, data: str | None, **others: Any) -> None:
-            from sartor_core.datasets import Hints, as_data
+        def with_data(*arguments: Any, data: Any, hints: Any, **others: Any) -> None:
+            from sartor_core.datasets import as_several
 
-            hints = Hints(*(others.pop(name) for name in Hints._fields))
-            context, found = click.get_current_context(), as_data(data, hints) if data else None
-            context.meta[_DATA] = found
-            command(*arguments, data=found, **others)
+            is_list = isinstance(data, tuple)
+            found = as_several(data if is_list else [data], hints) if data else []
+            click.get_current_context().meta[_DATA] = found
+            command(*arguments, data=found if is_list else next(iter(found), None), **others)
 
-        for option in reversed(options):
-            option(with_data)
-        return with_data
+        kind = click.Path(readable=False)  # so that a variable's value is not split at spaces
+        option = click.option("--data", type=kind, metavar="DATA", help=text, **settings)
+        return option(with_hints(with_data))
 
     return decorate
 
@@ -101,7 +132,7 @@ def check_outputs(paths: Mapping[str, Path | None], more_inputs: Iterable[Path] 
             value = context.params.get(parameter.name or "")
             if value and parameter.type is IN_FILE:
                 yield value
-        if data := context.meta.get(_DATA):
+        for data in context.meta.get(_DATA, []):
             yield from datasets.files_of(data)
         yield from more_inputs
 

@@ -238,10 +238,12 @@ class Difference(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The 95% interval of the change (Agresti and Min)."""
+        """The 95% interval of the change (Agresti and Min). That is approximate, so where it and
+        the exact test disagree about zero, it ends there."""
         up, down, size = self.gained + 0.5, self.lost + 0.5, self.total + 2
         spread = Z_95 * math.sqrt(up + down - (up - down) ** 2 / size)
-        return max(-1.0, (up - down - spread) / size), min(1.0, (up - down + spread) / size)
+        low, high = max(-1.0, (up - down - spread) / size), min(1.0, (up - down + spread) / size)
+        return (min(low, 0.0), max(high, 0.0)) if self.verdict == "no different" else (low, high)
 
     @property
     def p_value(self) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sartor_core.console import pages
 from sartor_core.console.tables import short_names, table
-from sartor_core.text import printable
+from sartor_core.text import listed, printable
 from sartor_training.auditing import Findings
 
 _ON_SCREEN = 20  # rows of each kind
@@ -19,6 +19,7 @@ def as_json(found: Findings) -> dict[str, Any]:
             _image(found, at) | {"suggested": found.classes[suggested], "confidence": confidence}
             for at, suggested, confidence in found.suspects
         ],
+        "unjudged": [_image(found, at) for at in found.unjudged],
         "duplicates": [[_image(found, at) for at in group] for group in found.duplicates],
         "unreadable": [{"path": path, "error": error} for path, error in found.unreadable.items()],
         "notes": found.notes,
@@ -37,7 +38,8 @@ def text(result: dict[str, Any]) -> str:
     suspects, duplicates, unreadable = (
         result[key] for key in ("suspects", "duplicates", "unreadable")
     )
-    lines = [f"Labels that look wrong: {len(suspects):,} of {result['total']:,}{_cut(suspects)}"]
+    judged = result["total"] - len(result["unjudged"])
+    lines = [f"Labels that look wrong: {len(suspects):,} of {judged:,}{_cut(suspects)}"]
     names = short_names(
         [suspect[key] for suspect in suspects for key in ("label", "suggested")], 24
     )
@@ -52,6 +54,7 @@ def text(result: dict[str, Any]) -> str:
     ]
     if rows:
         lines += [table(["label", "suggested", "confidence", "image"], rows, "<<><"), ""]
+    lines += _on_unjudged(result)
     across = sum(len({entry["split"] for entry in group}) > 1 for group in duplicates)
     lines.append(
         f"Groups of duplicates: {len(duplicates):,}, of which {across:,} are in both "
@@ -64,6 +67,16 @@ def text(result: dict[str, Any]) -> str:
     lines.append(f"Unreadable files: {len(unreadable):,}{_cut(unreadable)}")
     lines += [printable("  {path}: {error}".format(**file)) for file in unreadable[:_ON_SCREEN]]
     return "\n".join(lines)
+
+
+def _on_unjudged(result: dict[str, Any]) -> list[str]:
+    if not (unjudged := result["unjudged"]):
+        return []
+    classes = listed(sorted({image["label"] for image in unjudged}), 300)
+    return [
+        f"Labels that could not be judged: {len(unjudged):,}. These classes have only one image, "
+        f"or one group, so there is nothing to compare it with: {classes}. --json lists the images."
+    ]
 
 
 def _cut(entries: list[Any]) -> str:
@@ -83,6 +96,7 @@ def write_report(path: Path, data: str, found: Findings, result: dict[str, Any])
         "sartor_training.commands/audit_report.html",
         data=data,
         result=result,
+        notes=_on_unjudged(result),
         suspects=[entry | picture(suspect.image) for suspect, entry in suspects],
         duplicates=[
             [entry | picture(at) for at, entry in zip(group[:_ON_SCREEN], entries, strict=False)]

@@ -16,6 +16,7 @@ from sartor_core.statistics.promises import described
 
 _GRID, _ROW, _FLIPS = 24, 8, 96  # images
 _MOST_IN_MATRIX = 50  # classes
+_WIDEST_PRINTED = 83  # ems, which on A4 makes for type of 6 points
 _LEAST_PAIRS, _MOST_PAIRS = 10, 40
 _ENOUGH_IN_BIN = 20  # images
 _CURVE_POINTS = 200
@@ -40,6 +41,7 @@ def write_evaluation(path: Path, evaluation: Evaluation, result: dict[str, Any])
         flags=list(evaluation.flags),
         classes=sorted(classes, key=lambda entry: (not entry["support"], entry["recall"])),
         matrix_ems=_printed_width(confusion, short) if len(short) <= _MOST_IN_MATRIX else 0,
+        widest_printed=_WIDEST_PRINTED,
         reliability=[
             {"confidence": confidence, "accuracy": accuracy, "images": images}
             | {"is_enough": images >= _ENOUGH_IN_BIN}

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from sartor_client.evaluation.result import Evaluation
-from sartor_core.console.tables import cell, short_names, table
+from sartor_core.console.tables import short_names, table
 from sartor_core.files import replacing
 from sartor_core.inference.answers import FLAGS
 from sartor_core.statistics.promises import described
-from sartor_core.text import counted, printable, quoted
+from sartor_core.text import cell, counted, printable, quoted
 
 _CLASSES_ON_SCREEN, _FLIPS_ON_SCREEN = 10, 3
 
@@ -45,7 +45,8 @@ def _class_table(result: dict[str, Any]) -> str:
         rows = [
             [names[entry["label"]], *_percentages(entry), entry["support"]] for entry in weakest
         ]
-        return table(["weakest classes", "prec.", "acc.", "F1", "images"], rows, "<>>>>")
+        text = table(["weakest classes", "prec.", "acc.", "F1", "images"], rows, "<>>>>")
+        return "\n".join([text, *_rest(len(classes) - len(rows), "classes")])
     marks = titles = list(short_names(labels, 11).values())
     # A column is headed by its class's position, unless that could be taken for a name.
     if any(len(label) > 3 for label in labels) and not any(
@@ -59,6 +60,10 @@ def _class_table(result: dict[str, Any]) -> str:
     ]
     header = ["class", "prec.", "acc.", "F1", *(f"as {mark}" for mark in marks)]
     return table(header, rows, "<" + ">" * (len(header) - 1), gap=" ")
+
+
+def _rest(count: int, what: str) -> list[str]:
+    return [f"--json has {count:,} more {what}."] if count else []
 
 
 def _percentages(entry: dict[str, Any]) -> list[str]:
@@ -84,9 +89,13 @@ def of_comparison(result: dict[str, Any]) -> str:
         for entry in changed
     ]
     losses = [flip for flip in result["flipped"] if not flip["gained"]][:_FLIPS_ON_SCREEN]
+    classes = [table(["class", "A", "B", "change"], rows, "<>>>")]
+    classes += _rest(len(result["classes"]) - len(rows), "classes")
     lines = [
         *(
-            "{}: {model} version {version}, {accuracy:.2%}".format(side.upper(), **result[side])
+            "{}: {model} version {version} ({place}), {accuracy:.2%}".format(
+                side.upper(), **result[side]
+            )
             for side in "ab"
         ),
         f"B is {result['verdict']} {relation} A: {100 * result['difference']:+.2f} points, "
@@ -94,10 +103,11 @@ def of_comparison(result: dict[str, Any]) -> str:
         f"Of {counted(result['total'], 'image')}, B gained {result['gained']:,} "
         f"and lost {result['lost']:,}.",
         *(f"  lost image {flip['image']}: {flip['true']} became {flip['b']}" for flip in losses),
+        *(f"  {line}" for line in _rest(result["lost"] - len(losses), "lost images")),
         *beside_comparison(result),
         "",
     ]
-    return "\n".join([*map(printable, lines), table(["class", "A", "B", "change"], rows, "<>>>")])
+    return "\n".join([*map(printable, lines), *classes])
 
 
 def beside_comparison(result: dict[str, Any]) -> list[str]:
@@ -112,8 +122,7 @@ def beside_comparison(result: dict[str, Any]) -> list[str]:
         for side, key in (("A", "removed"), ("B", "added"))
         for entry in result[key][:_CLASSES_ON_SCREEN]
     ]
-    if hidden := len(result["added"]) + len(result["removed"]) - len(lines):
-        lines.append(f"--json has {hidden:,} more such classes.")
+    lines += _rest(len(result["added"]) + len(result["removed"]) - len(lines), "such classes")
     if result["guarded"]:
         lines.append("The accuracies are of the likeliest classes. As the models decide:")
     for entry in result["guarded"]:
