@@ -14,6 +14,7 @@ from sartor_core.text import printable
 
 _COMMANDS = {
     "demo": "sartor_cli.demo:demo",
+    "label": "sartor_labelling.commands:label",
     "train": "sartor_training.commands.train:train",
     "import": "sartor_training.commands.importing:import_",
     "show": "sartor_training.commands.show:show",

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from itertools import accumulate
 
 _JOINERS_AND_MARKS = "\u200c\u200d\u200e\u200f\u061c"  # part of spelling in Persian, for one
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
@@ -20,6 +21,12 @@ def printable(text: object) -> str:
 def _is_harmless(character: str) -> bool:
     is_usual = character.isprintable() or character in _JOINERS_AND_MARKS
     return is_usual or unicodedata.category(character) in _HARMLESS
+
+
+def cell(text: str) -> str:
+    """For spreadsheets: a leading quote stops a value from being read as a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def shortened(text: str, limit: int) -> str:
@@ -47,4 +54,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(names: list[str], limit: int) -> str:
-    return shortened(("; " if any("," in name for name in names) else ", ").join(names), limit)
+    """As many as fit, and how many more there are."""
+    separator = "; " if any("," in name for name in names) else ", "
+    ends = accumulate(len(name) + len(separator) for name in names)
+    count = max(1, sum(end - len(separator) <= limit for end in ends))
+    rest = f" and {len(names) - count:,} more" if len(names) > count else ""
+    return shortened(separator.join(names[:count]), limit) + rest

@@ -10,14 +10,14 @@ from sartor_core.datasets.examples import Examples, Split
 from sartor_core.datasets.finding.index import Hints
 from sartor_core.datasets.finding.survey import TABLE_SUFFIXES
 from sartor_core.datasets.finding.tables import is_answers
-from sartor_core.datasets.given import Arrays, Data, Given, as_data, reading
+from sartor_core.datasets.given import Arrays, Data, Given, as_data, as_several, reading
 from sartor_core.datasets.layout import ImageFiles, Layout
 from sartor_core.errors import BadInput
 from sartor_core.files import files_under
 from sartor_core.imaging.preprocessing import Preprocessing
 from sartor_core.imaging.resize import greyed
 
-__all__ = ["Data", "Examples", "Given", "Hints", "Split", "as_data", "load"]
+__all__ = ["Data", "Examples", "Given", "Hints", "Split", "as_data", "as_several", "load"]
 
 BUILT_IN = {"fashion-mnist": fashion_mnist.load, "glyphs": glyphs.load}
 FOR_PHOTOS = Preprocessing(28, 28)

@@ -19,6 +19,7 @@ from sartor_core.text import dimensions
 
 Split = Literal["train", "validation", "test"]
 
+SKIPPED = "Skipped "  # starts the note on each file that cannot be used
 _BLOCK = 1024  # images scaled at a time
 _LEAST_DIM_RUN = 20  # images
 _MAX_LABEL = 2**31 - 1

@@ -1,7 +1,7 @@
 """A data set as Python code gives it: a name or a path, or arrays that are in memory."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -87,3 +87,8 @@ def as_data(given: Given, hints: Hints = Hints()) -> Data:  # noqa: B008
         )
     are_pairs = all(isinstance(pair, tuple) and len(pair) == 2 for pair in given)
     return Arrays(*given) if are_pairs else Arrays(given)
+
+
+def as_several(given: Sequence[Given], hints: Hints) -> list[Data]:
+    """The hints are for the first, which the others join."""
+    return [as_data(given[0], hints), *map(as_data, given[1:])]

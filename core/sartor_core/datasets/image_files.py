@@ -16,7 +16,7 @@ from PIL import Image
 from sartor_core.arrays import Images, LazyImages, Pixels, evenly_spaced
 from sartor_core.cpus import in_parallel
 from sartor_core.datasets.cache import cached_map
-from sartor_core.datasets.examples import Examples
+from sartor_core.datasets.examples import SKIPPED, Examples
 from sartor_core.datasets.groups import THUMBNAIL
 from sartor_core.datasets.layout import ImageFiles
 from sartor_core.errors import BadInput, BlankImage
@@ -58,7 +58,7 @@ def read(
     entries = sorted(part.entries, key=lambda entry: entry.label)
     files, native = [entry.path for entry in entries], None
     if not preprocessing:
-        deep_range = _deep_range(files)
+        deep_range = deep_range_of(files)
         native = _native_preprocessing(files, colour, deep_range)
         preprocessing = replace(native or for_photos, deep_range=deep_range)
     # Cutting a subject out is slow and can fail, so it is never left until later.
@@ -73,7 +73,7 @@ def read(
         reading.images,
         labels,
         classes=classes.tolist(),
-        notes=[f"Skipped {fault}" for fault in _listed(faults)],
+        notes=[SKIPPED + fault for fault in _listed(faults)],
         names=np.array(list(map(str, files)), object),
         given_groups=np.array([entry.origin for entry in entries], object),
         preprocessing=preprocessing,
@@ -184,7 +184,7 @@ def _contents(files: list[Path], wanted: int) -> Iterator[bytes]:
             yield read_at_most(file, MAX_FILE_BYTES)
 
 
-def _deep_range(files: list[Path]) -> list[float] | None:
+def deep_range_of(files: list[Path]) -> list[float] | None:
     """The values that the data set's 16-bit and float images span, but for stray pixels."""
     deep = [file for file in files if file.suffix.lower() not in (".jpg", ".jpeg")]
     spans = []

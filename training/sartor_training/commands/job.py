@@ -1,7 +1,7 @@
 """From a user's data and flags to a model file, for the command and for Python alike."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
@@ -39,9 +39,10 @@ class Trained(NamedTuple):
     path: Path  # where it was written, or else where the command would have written it
 
 
-def train(data: Data, given: Flags, always_write: bool) -> Trained:
+def train(data_sets: Sequence[Data], given: Flags, always_write: bool) -> Trained:
     """A flag that is None counts as not given."""
     require_extra("train")
+    data, *more_data = data_sets
     flags = cast(Flags, {name: value for name, value in given.items() if value is not None})
     check_values(flags)
     own_flags, continued = flags, None
@@ -66,7 +67,7 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
 
     def inputs() -> Iterator[Path]:
         yield from [*label_files, *class_files, *(file for each in sources for file in each.files)]
-        yield from datasets.files_of(data)
+        yield from (file for each in data_sets for file in datasets.files_of(each))
 
     outputs.check({"--out": path if is_written else None, "--plot": picture}, inputs())
     if picture:
@@ -95,6 +96,7 @@ def train(data: Data, given: Flags, always_write: bool) -> Trained:
         transposed=flags.get("transposed"),
         earlier=continued or replaced,
         continues=bool(continued),
+        more_data=more_data,
     )
 
     def check(examples: Examples) -> None:

@@ -2,14 +2,32 @@ from typing import Any, Unpack
 
 import click
 
-from sartor_core.console.terminal import IN_FILE, OUT_FILE, NamedOption, json_flag, print_result
+from sartor_core.console.terminal import (
+    DATA_HELP,
+    IN_FILE,
+    OUT_FILE,
+    NamedOption,
+    SectionedCommand,
+    data_option,
+    json_flag,
+    print_result,
+)
 from sartor_core.datasets import Data
 from sartor_core.statistics.metrics import wilson_interval
 from sartor_training.commands import job, options
 from sartor_training.commands.flags import CHOICES, Flags
 
+_SECTIONS = {
+    "Data and result": "--data --out --classes --from --use-all",
+    "Photos": "--prefer --backbone --framing",
+    "Decisions": "--recall --answer-accuracy",
+    "Reading the data": "--label-column --group-column --label-folder --labels --transposed",
+    "Models from scratch": "--model --recipe --features --resize --colour --target --width",
+    "Fitting": "--seed --epochs --lr --batch-size --device --plot",
+}
 
-@click.command()
+
+@click.command(cls=SectionedCommand, sections=_SECTIONS)
 @click.option(
     "--model",
     type=click.Choice(CHOICES["model"]),
@@ -32,7 +50,12 @@ from sartor_training.commands.flags import CHOICES, Flags
     type=click.Choice(CHOICES["recipe"]),
     help="How to train: fast, or textbook for plain SGD.  [default: fast]",
 )
-@options.data
+@data_option(
+    f"{DATA_HELP} Give it again to add more.  [default: fashion-mnist]",
+    multiple=True,
+    default=["fashion-mnist"],
+    show_default=False,
+)
 @click.option("--labels", help=options.LABELS_HELP)
 @click.option("--classes", help="Train on only these classes, by name or number: a,b.")
 @click.option("--resize", type=int, help="Resize the images to this many pixels a side.")
@@ -82,7 +105,7 @@ from sartor_training.commands.flags import CHOICES, Flags
     help="For `cnn` and fine-tuning: cpu, cuda, mps.  [default: a GPU if any]",
 )
 @json_flag
-def train(data: Data, as_json: bool, **flags: Unpack[Flags]) -> None:
+def train(data: list[Data], as_json: bool, **flags: Unpack[Flags]) -> None:
     """Fit a model and write it as one ONNX file."""
     run, path = job.train(data, flags, always_write=True)
     metrics, seconds = run.card.metrics, run.estimator.seconds

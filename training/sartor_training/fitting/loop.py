@@ -75,7 +75,7 @@ def fit(
                 untrained_loss = float(batch_loss)
 
         mean_loss, answer = float(loss) / seen, logits_of(model, training.images[:1])
-        if not (mean_loss <= 10 * (untrained_loss or 0) and np.isfinite(answer).all()):
+        if not (mean_loss <= 10 * max(untrained_loss or 0, 0.01) and np.isfinite(answer).all()):
             raise BadModel(
                 f"training diverged in epoch {epoch + 1}: the loss is {mean_loss:.3g}. "
                 f"Try an --lr below {recipe.lr:g}. Nothing was written."

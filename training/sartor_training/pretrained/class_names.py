@@ -18,7 +18,7 @@ _SHARPNESS = 100  # from cosines to logits, about as SigLIP was trained
 
 def directions(source: Source, names: list[str]) -> Floats | None:
     """[F, C], by which features become logits. None unless every name has a word in it."""
-    if not (source.has_tokenizer and all(map(_means_something, names))):
+    if not (source.has_tokenizer and all(map(means_something, names))):
         return None
     texts = [f"this is a photo of {_as_words(name)}." for name in names]
 
@@ -37,5 +37,5 @@ def _as_words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[_\s-]+", " ", name).lower()
 
 
-def _means_something(name: str) -> bool:
+def means_something(name: str) -> bool:
     return bool(set(_WORD.findall(_as_words(name))) - _PLACEHOLDERS)

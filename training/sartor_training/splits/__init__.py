@@ -63,7 +63,8 @@ def prepare(
     if followed := earlier.to_follow(choices, table):
         kept = distinct(earlier.in_its_order(followed, kept, choices, notes))
     whole = table.examples
-    if str(data) != "fashion-mnist":  # which has no copies, and is where time counts most
+    # Fashion-MNIST has no copies, and is where time counts most.
+    if str(data) != "fashion-mnist" or choices.more_data:
         whole = grouped(table, kept, lambda part: features(_resized(part, choices)))
         _remark_on_groups(whole, notes)
     sides, by_content = dividing.divide(whole, table.splits, notes, followed)
@@ -72,7 +73,7 @@ def prepare(
     hints = data.hints._asdict() if isinstance(data, Stored) else {}
     provenance = Provenance(
         name,
-        built_in=datasets.is_built_in(data),
+        built_in=datasets.is_built_in(data) and not choices.more_data,
         fingerprint=learned.fingerprint(),
         classes=table.classes,
         sketch=matching.sketch(learned),

@@ -1,7 +1,9 @@
 """What the user and the model ask of a data set."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sartor_core.datasets import Data
 from sartor_core.imaging.preprocessing import Framing, Preprocessing, Scaling
 from sartor_core.model.card import Card
 
@@ -17,6 +19,7 @@ class Choices:
     transposed: bool | None = None  # by default, only EMNIST's files are
     earlier: Card | None = None  # a model whose label ids and test images are kept
     continues: bool = False  # that model's; otherwise it is only the file that will be replaced
+    more_data: Sequence[Data] = ()  # data sets whose images join the first one's
     least_held_out: float = 100  # with fewer to spare, none are held out
 
     @property

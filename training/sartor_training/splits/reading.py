@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sartor_core import datasets
 from sartor_core.datasets import Data, Examples, Split, matching
 from sartor_core.datasets.examples import concatenated
+from sartor_core.datasets.finding.folders import ways_to_label
 from sartor_core.errors import BadInput
 from sartor_core.imaging.describe import describe
 from sartor_core.imaging.preprocessing import Preprocessing, described
@@ -50,28 +51,53 @@ def read(data: Data, choices: Choices, notes: Notes, leniently: bool = False) ->
     preprocessing = first.preprocessing or describe(first.pixels, transposed)
     parts: dict[Split, Examples] = {"train": first}
     for split in datasets.splits_of(data)[1:]:
-        parts[split] = part = datasets.load(data, split, preprocessing, may_skip_many=leniently)
-        if part.images.shape[1:] != preprocessing.shape:
-            raise BadInput(
-                f"{part.source} has {described(part.images.shape[1:])} images, "
-                f"but the training images are {described(preprocessing.shape)}"
-            )
-
+        parts[split] = _load_alike(data, split, preprocessing, leniently)
     found = list(parts.values())
     inherited = None if choices.labels else _earlier_names(choices, found)
     classes, numbers = inherited or _classes_of(data, found, choices.labels, leniently)
     parts = {split: matching.with_classes(part, classes, numbers) for split, part in parts.items()}
     if not contents:
         _announce({split: _counts(part, classes) for split, part in parts.items()})
-    notes.say(*(note for part in parts.values() for note in part.notes))
+    sources = {split: part.source for split, part in parts.items()}
+    pieces = list(parts.items())
+    for other in choices.more_data:
+        for split in datasets.splits_of(other):
+            added = _load_alike(other, split, preprocessing, leniently)
+            classes, numbers, added = _joining(added, classes, numbers)
+            pieces.append((split if split in parts else "train", added))
+            notes.say(f"{counted(len(added), 'image')} from {other} join those of {data}.")
+    notes.say(*(note for _, part in pieces for note in part.notes))
     return Table(
-        replace(concatenated(list(parts.values())), source=first.source),
-        np.repeat(list(parts), list(map(len, parts.values()))),
-        {split: part.source for split, part in parts.items()},
+        replace(concatenated([part for _, part in pieces]), source=first.source, classes=classes),
+        np.repeat([split for split, _ in pieces], [len(part) for _, part in pieces]),
+        sources,
         classes,
         numbers,
         preprocessing,
     )
+
+
+def _load_alike(
+    data: Data, split: Split, preprocessing: Preprocessing, leniently: bool
+) -> Examples:
+    part = datasets.load(data, split, preprocessing, may_skip_many=leniently)
+    if part.images.shape[1:] != preprocessing.shape:
+        raise BadInput(
+            f"{part.source} has {described(part.images.shape[1:])} images, "
+            f"but the training images are {described(preprocessing.shape)}"
+        )
+    return part
+
+
+def _joining(
+    added: Examples, classes: list[str], numbers: list[int] | None
+) -> tuple[list[str], list[int] | None, Examples]:
+    """The classes with any new ones last, their numbers, and the images labelled by those."""
+    if not matching.numbers_in(added) or (all(map(str.isdecimal, classes)) and added.classes):
+        new = [name for name in added.classes or [] if matching.index_of(name, classes) < 0]
+        classes = distinct(classes + new)
+        numbers = numbers and numbers + list(range(max(numbers) + 1, max(numbers) + 1 + len(new)))
+    return classes, numbers, matching.with_classes(added, classes, numbers)
 
 
 def distinct(names: list[str]) -> list[str]:
@@ -108,10 +134,7 @@ def _classes_of(
             if matching.index_of(name, found) < 0:
                 found.append(name)
         if len(found) == 1:
-            raise BadInput(
-                f"{data} has only the class {quoted(found[0])}. Put images in a folder for each of "
-                "at least two classes, or list them with their labels in a CSV file"
-            )
+            raise BadInput(f"{data} has only the class {quoted(found[0])}. {ways_to_label(data)}")
         return distinct(found), None
     if len(names) < len(found):
         raise BadInput(

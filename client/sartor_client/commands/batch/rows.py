@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sartor_client.results import Predictions
-from sartor_core.console.tables import cell, padded, short_names, width_of
+from sartor_core.console.tables import padded, short_names, width_of
 from sartor_core.inference.answers import FLAGS
-from sartor_core.text import printable
+from sartor_core.text import cell, printable
 
 Row = dict[str, Any]
 

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
-from sartor_core.datasets.finding import tables
+from sartor_core.datasets.finding import confirmed, tables
 from sartor_core.datasets.finding.columns import NoLabels, match
 from sartor_core.datasets.finding.folders import Unlabelled, from_folders, of_one_class
 from sartor_core.datasets.finding.index import Hints, Index, left_out
-from sartor_core.datasets.finding.listed import from_tables, tables_in
+from sartor_core.datasets.finding.listed import from_tables, rows_of, tables_in, unlisted
 from sartor_core.datasets.finding.resolving import Resolver
 from sartor_core.datasets.finding.survey import Survey, survey
 from sartor_core.errors import BadInput
@@ -26,17 +26,47 @@ def of_table(path: Path, hints: Hints) -> Index | None:
 
 
 def of_folder(found: Survey, hints: Hints) -> Index:
-    try:
-        index = _from_a_table(found, hints) or from_folders(found, hints.label_folder)
-    except Unlabelled:
-        if not (lone := of_one_class(found)):
-            raise
-        index = lone
+    if not (index := _as_confirmed(found, hints)):
+        index = own_labels(found, hints)
+        if confirmed.is_capture(found):
+            index.notes.append(
+                f"The folders in {found.root} are a model's guesses, unless you have corrected "
+                "them. `sartor label` reviews them."
+            )
     read = "".join(index.notes)
     unused = [file for file in found.others if f"{file}." not in read]
     return Index(
         index.entries, [*index.notes, *found.notes, *left_out(unused, "no images", "file")]
     )
+
+
+def own_labels(found: Survey, hints: Hints) -> Index:
+    try:
+        return _from_a_table(found, hints) or from_folders(found, hints.label_folder)
+    except Unlabelled:
+        if lone := of_one_class(found):
+            return lone
+        raise
+
+
+def _as_confirmed(found: Survey, hints: Hints) -> Index | None:
+    path = found.root / confirmed.NAME
+    if not (path in found.others and (table := confirmed.table_at(path)) and table.rows):
+        return None
+    (rows, notes), _ = rows_of(found, [table], Resolver(found), Hints())
+    own = Index([], [])
+    if not confirmed.is_capture(found):
+        try:
+            own = own_labels(found.without(path), hints)
+        except BadInput:
+            if hints.group_column or hints.label_folder:
+                raise
+    entries = confirmed.overruled(own.entries, rows)
+    if hints.label_folder and not {row.label for row in rows} & {row.label for row in own.entries}:
+        return own  # the folders were asked for, and the table is about something else
+    if others := len(entries) - len(rows):
+        notes += [f"{others:,} others keep the labels that they had.", *own.notes]
+    return Index(entries, notes + left_out(unlisted(found, entries), "in no table of labels"))
 
 
 def _from_a_table(found: Survey, hints: Hints) -> Index | None:

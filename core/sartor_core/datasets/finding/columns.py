@@ -65,6 +65,14 @@ def match(ones: Sequence[str], others: Sequence[str]) -> bool:
     return len(set(zip(ones, others, strict=True))) == len(set(ones)) == len(set(others))
 
 
+def class_key(label: str) -> str:
+    """The same for every spelling of a class, though `a` and `A` may be two. Empty for a gap."""
+    if label.lower() in _MISSING:
+        return ""
+    plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+    return _number(plain or label) if len(label) > 1 else label
+
+
 def several_labels(table: Table, name: str, labels: str) -> BadInput:
     return BadInput(
         f"{table.path} gives {quoted(name)} several labels, {labels}. A Sartor model picks one "
@@ -102,7 +110,7 @@ def _number(text: str) -> str:
 
 
 def _cleaned(table: Table, at: int) -> list[str]:
-    """One spelling for each class: the commonest, though `a` and `A` may be two classes."""
+    """One spelling for each class: the commonest."""
     values = table.column(at)
     counts = Counter(value for value in values if value.lower() not in _MISSING)
     are_whole = all(map(_WHOLE.fullmatch, counts))
@@ -110,13 +118,9 @@ def _cleaned(table: Table, at: int) -> list[str]:
     for value, _ in counts.most_common():
         if _is_several(value, counts):
             raise several_labels(table, table.rows[values.index(value)][table.files], quoted(value))
-        spellings[_plain(value) if len(value) > 1 else value].append(value)
+        spellings[class_key(value)].append(value)
     usual = {value: alike[0] for alike in spellings.values() for value in alike}
     return [(_number if are_whole else str)(usual.get(value, "")) for value in values]
-
-
-def _plain(value: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", value).casefold().split()).rstrip(".")
 
 
 def _is_several(value: str, counts: Counter[str]) -> bool:

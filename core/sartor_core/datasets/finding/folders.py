@@ -31,6 +31,13 @@ class Unlabelled(BadInput):
     """Nothing in the names says what the images show."""
 
 
+def ways_to_label(folder: object) -> str:
+    return (
+        f"Run `sartor label {folder} --classes a,b,…`, put them in a folder for each of at least "
+        "two classes, or list them with their labels in a CSV file"
+    )
+
+
 def of_one_class(found: Survey) -> Index | None:
     """A lone folder can be a class to evaluate on."""
     names = {place.folders[-1:] for place in found.places.values()}
@@ -157,7 +164,6 @@ def _from_file_names(found: Survey, places: dict[Path, Place]) -> list[Entry]:
     if not are_classes or any(map(_CAMERA.match, counts)):
         names = f" Their names all start with {quoted(min(counts))}." if len(counts) == 1 else ""
         raise Unlabelled(
-            f"{found.root} has images, but no labels for them.{names} Put them in a folder for "
-            "each of at least two classes, or list them with their labels in a CSV file"
+            f"{found.root} has images, but no labels for them.{names} {ways_to_label(found.root)}"
         )
     return entries

@@ -25,6 +25,24 @@ def tables_in(found: Survey, resolver: Resolver) -> list[Table]:
 
 
 def from_tables(found: Survey, lists: list[Table], resolver: Resolver, hints: Hints) -> Index:
+    (entries, notes), refusals = rows_of(found, lists, resolver, hints)
+    others = unlisted(found, entries)
+    untrained = (file for file in others if found.places[file.parent].split == "train")
+    is_labelled = any(entry.label and entry.split in (None, "train") for entry in entries)
+    if not is_labelled and (file := next(untrained, None)):
+        raise refusals[0] if refusals else BadInput(f"no table lists the images in {file.parent}")
+    return Index(entries, notes + left_out(others, "in no table of labels"))
+
+
+def unlisted(found: Survey, entries: list[Entry]) -> list[Path]:
+    named = {entry.path for entry in entries}
+    return [file for files in found.images.values() for file in files if file not in named]
+
+
+def rows_of(
+    found: Survey, lists: list[Table], resolver: Resolver, hints: Hints
+) -> tuple[Index, list[NoLabels]]:
+    """And why any of the tables gave none."""
     entries: dict[tuple[Path, Split | None], Entry] = {}
     missing, notes, refusals = list[str](), list[str](), list[NoLabels]()
     for table in lists:
@@ -48,16 +66,8 @@ def from_tables(found: Survey, lists: list[Table], resolver: Resolver, hints: Hi
             f"most of the files that {lists[0].path} lists are not under {found.root}: "
             f"{listed(missing, 300)}"
         )
-    named = {path for path, _ in entries}
-    unlisted = [file for files in found.images.values() for file in files if file not in named]
-    untrained = (file for file in unlisted if found.places[file.parent].split == "train")
-    is_labelled = any(entry.label and entry.split in (None, "train") for entry in entries.values())
-    if not is_labelled and (file := next(untrained, None)):
-        raise refusals[0] if refusals else BadInput(f"no table lists the images in {file.parent}")
-    notes += left_out(missing, "listed, but not there") + left_out(
-        unlisted, "in no table of labels"
-    )
-    return Index(list(entries.values()), notes)
+    notes += left_out(missing, "listed, but not there")
+    return Index(list(entries.values()), notes), refusals
 
 
 def _split_of(table: Table, found: Survey) -> Split | None:

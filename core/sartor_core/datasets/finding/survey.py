@@ -1,7 +1,7 @@
 """Looks at every file under a folder: which are images, in which split, and which may be tables."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,9 @@ class Survey:
         found = [file for file in self.others if file.suffix.lower() in TABLE_SUFFIXES]
         crowding = Counter(file.parent for file in found)
         return [file for file in found if crowding[file.parent] <= _MOST_TABLES]
+
+    def without(self, table: Path) -> "Survey":
+        return replace(self, others=[file for file in self.others if file != table])
 
 
 def survey(root: Path) -> Survey:

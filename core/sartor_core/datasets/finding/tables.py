@@ -19,6 +19,7 @@ from sartor_core.text import quoted
 Row = list[str]
 
 _DELIMITERS = [",", ";", "\t", "|", " "]
+_FORMULA_GUARD = re.compile(r"^'(?=[-=+@])")  # which keeps a spreadsheet from running a cell
 _PROBED = 200  # rows that settle the layout
 _TRIED = 20  # names that are looked up in each column
 _PIXEL_COLUMNS = 17  # from this many on, a table that has no suffixes holds pixels
@@ -79,12 +80,7 @@ def read(path: Path, resolver: Resolver) -> Table | None:
         return None
     delimiter = max(layouts, key=lambda delimiter: layouts[delimiter][0])
     _, files, width = layouts[delimiter]
-    try:
-        rows = [*_rows(path, delimiter, "strict")]
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
-    except (csv.Error, ValueError) as error:
-        raise BadInput(f"cannot read the table {path}: {error}") from error
+    rows = all_rows(path, delimiter)
     if delimiter != " ":
         width = max(map(len, rows))
     rows = [_fitted(row, width, files, delimiter) for row in rows]
@@ -101,6 +97,15 @@ def read(path: Path, resolver: Resolver) -> Table | None:
     return Table(path, header, data, files)
 
 
+def all_rows(path: Path, delimiter: str) -> list[Row]:
+    try:
+        return [*_rows(path, delimiter, "strict")]
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+    except (csv.Error, ValueError) as error:
+        raise BadInput(f"cannot read the table {path}: {error}") from error
+
+
 def _rows(path: Path, delimiter: str, errors: str) -> Iterator[Row]:
     """Without empty rows, or the empty cells with which spreadsheets pad the others."""
     with path.open(encoding="utf-8-sig", errors=errors, newline="") as file:
@@ -111,7 +116,7 @@ def _rows(path: Path, delimiter: str, errors: str) -> Iterator[Row]:
             else _json(lines)
         )
         for row in rows:
-            cells = [cell.strip().strip("\x1a") for cell in row]
+            cells = [_FORMULA_GUARD.sub("", cell.strip().strip("\x1a")) for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
             if cells:

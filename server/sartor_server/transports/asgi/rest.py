@@ -25,7 +25,7 @@ class Rest:
     def __init__(self, settings: Settings, engine: Engine) -> None:
         self._engine = engine
         self._router = Router([*HTTP_ENDPOINTS, *page.ENDPOINTS])
-        self._site = SiteGuard(settings)
+        self._site = SiteGuard(settings.host, settings.allow_host)
 
     async def answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         match = self._router.find(scope["method"], scope["raw_path"], scope["query_string"])

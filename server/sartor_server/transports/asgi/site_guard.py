@@ -1,18 +1,17 @@
 """Keeps other sites' pages out. A browser lets any page send requests to this machine."""
 
 import ipaddress
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from sartor_core.errors import Forbidden
 from sartor_core.text import quoted
-from sartor_server.settings import Settings
 
 
 class SiteGuard:
-    def __init__(self, settings: Settings) -> None:
-        self._names = {_name_in(listener) for listener in settings.allow_host}
-        self._checks_host = bool(self._names) or _is_loopback(settings.host)
+    def __init__(self, address: str, allowed_names: Sequence[str] = ()) -> None:
+        self._names = set(map(_name_in, allowed_names))
+        self._checks_host = bool(self._names) or _is_loopback(address)
         self._check_host = lru_cache(maxsize=64)(self._check_host_name)
 
     def check(self, headers: Mapping[bytes, bytes]) -> None:
