@@ -52,3 +52,7 @@ class LazyImages:
 
 
 Images = NDArray[Any] | LazyImages  # pixels or, in training, the features that stand for them
+
+
+def unit_length(rows: Floats) -> Floats:
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12))

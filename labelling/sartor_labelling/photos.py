@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sartor_core.arrays import Integers
+from sartor_core.arrays import Integers, unit_length
 from sartor_core.datasets import Examples, groups, image_files
 from sartor_core.datasets.finding.index import Entry
 from sartor_core.datasets.layout import ImageFiles
@@ -20,7 +20,6 @@ from sartor_core.progress import Listener, remark, reporting_to, track
 from sartor_training.hub.sources import Source
 from sartor_training.pretrained import backbones
 from sartor_training.pretrained.extractor import Extractor, extractor_for
-from sartor_training.pretrained.familiarity import unit_length
 from sartor_training.splits import Choices
 
 _CHUNK = 32

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sartor_core.arrays import Floats, Integers, evenly_spaced
+from sartor_core.arrays import Floats, Integers, evenly_spaced, unit_length
 from sartor_core.datasets import Examples
 from sartor_core.datasets.matching import index_of
 from sartor_labelling.photos import Photos
@@ -22,7 +22,6 @@ from sartor_training.fitting.validation import softmax
 from sartor_training.hub.sources import Source
 from sartor_training.models.softmax import SoftmaxRegression
 from sartor_training.pretrained import class_names
-from sartor_training.pretrained.familiarity import unit_length
 from sartor_training.pretrained.head import Head
 
 Classes = Mapping[str, Sequence[str]]  # each with all the names that it has had

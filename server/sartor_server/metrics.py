@@ -6,7 +6,7 @@ Each worker keeps its values in plain dictionaries, and `totals` combines those 
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from types import SimpleNamespace
@@ -99,12 +99,10 @@ def resume(values: Values) -> None:
     _values.update(values)
 
 
-def forget(versions: Container[Version], keep: bool = False) -> None:
-    """Drop the series of these versions, or with `keep`, those of all others."""
+def forget(is_gone: Callable[[Version], bool]) -> None:
+    """Drop the series of such versions."""
     with _lock:
-        for version in [
-            version for version in _values if version and (version in versions) != keep
-        ]:
+        for version in [version for version in _values if version and is_gone(version)]:
             del _values[version]
 
 

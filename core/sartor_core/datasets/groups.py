@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sartor_core.arrays import Floats, Integers, Pixels
+from sartor_core.arrays import Floats, Integers, Pixels, unit_length
 from sartor_core.datasets.examples import Examples
 from sartor_core.imaging.resize import reshaped
 
@@ -38,14 +38,14 @@ def copies(examples: Examples) -> Integers:
             small = np.asarray(reshaped(examples.images, THUMBNAIL))
     if small is not None:
         centred = small - small.mean(axis=(1, 2), keepdims=True, dtype=np.float32)
-        views = [_unit(view.reshape(len(view), -1)) for view in _turns(centred)]
+        views = [unit_length(view.reshape(len(view), -1)) for view in _turns(centred)]
         ways.append(_clusters(views, examples.labels, _COPY_GAP, _MOST_COPY_DISTANCE, mixed=True))
     return joined(ways)
 
 
 def shots(features: Floats, labels: Integers) -> Integers:
     """A group for each image, by a backbone's features."""
-    views = [_unit(_unit(features) - _unit(features).mean(axis=0))]
+    views = [unit_length(unit_length(features) - unit_length(features).mean(axis=0))]
     groups = _clusters(views, labels, _SHOT_GAP)
     # Where most photos have company, they were taken in bursts, whose edges are less sharp.
     in_bursts = np.mean(np.bincount(groups)[groups] > 1) > 0.5
@@ -86,10 +86,6 @@ def _exact(examples: Examples) -> NDArray[Any]:
     )
     sums = [block.reshape(len(block), -1) @ weights for block in blocks]
     return np.sort(np.concatenate(sums), axis=1)[:, :2].copy().view(complex)[:, 0]
-
-
-def _unit(rows: Floats) -> Floats:
-    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-9))
 
 
 def _links(views: list[Floats]) -> Iterator[tuple[float, int, int]]:

@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sartor_core.datasets import short_numbers
 from sartor_core.datasets.examples import Examples, from_arrays, to_bytes
 from sartor_core.errors import BadInput
 from sartor_core.limits import MAX_CLASSES
 from sartor_core.text import quoted
 
 Line = tuple[int, str]  # its number and its text
+Rows = tuple[NDArray[Any], list[str]]  # pixels and labels
 
 _BLOCK = 2000  # lines parsed at a time
 _PROBED = 300  # lines that settle the layout
@@ -185,14 +187,40 @@ def _label_column(path: Path, used: list[int], header: list[str], rows: list[lis
     return plausible[0]
 
 
-def _parse(path: Path, block: list[Line], layout: _Layout) -> tuple[NDArray[Any], list[str]]:
+def _parse(path: Path, block: list[Line], layout: _Layout) -> Rows:
+    texts = [text for _, text in block]
+    if (found := _parse_plain(texts, layout) or _parse_floats(texts, layout)) and all(found[1]):
+        return found
+    # This slow reading takes decimal commas, and names the line at fault.
+    rows = [_parse_line(path, line, layout) for line in block]
+    return np.array([pixels for pixels, _ in rows]), [label for _, label in rows]
+
+
+def _parse_plain(texts: list[str], layout: _Layout) -> Rows | None:
+    """For whole numbers that stand side by side, as in most published tables."""
+    before, after = layout.pixels[0], layout.columns - 1 - layout.pixels[-1]
+    if layout.pixels != list(range(before, layout.columns - after)):
+        return None
+    runs, labels = [], []
+    for text in texts:
+        *head, rest = text.split(layout.delimiter, before)
+        run, *tail = rest.rsplit(layout.delimiter, after)
+        if len(head) + len(tail) < before + after:
+            return None
+        runs.append(run)
+        label = head[layout.label] if layout.label < before else tail[layout.label - layout.columns]
+        labels.append(_unquoted(label))
+    values = short_numbers.read_rows(runs, layout.delimiter, len(layout.pixels))
+    return None if values is None else (values, labels)
+
+
+def _parse_floats(texts: list[str], layout: _Layout) -> Rows | None:
     labels: list[str] = []
 
     def take_label(text: str) -> int:
-        labels.append(text.strip().strip('"'))
+        labels.append(_unquoted(text))
         return 0
 
-    texts = [text for _, text in block]
     unused = set(range(layout.columns)).difference(layout.pixels)
     converters: dict[int | str, Callable[[str], Any]] = dict.fromkeys(unused, _ignore)
     converters[layout.label] = take_label
@@ -206,12 +234,10 @@ def _parse(path: Path, block: list[Line], layout: _Layout) -> tuple[NDArray[Any]
             quotechar='"',
             ndmin=2,
         )
-        if values.shape == (len(block), layout.columns) and all(labels):
-            return values[:, layout.pixels], labels
     except ValueError:
-        pass  # the slower reading below takes decimal commas, and names the line at fault
-    rows = [_parse_line(path, line, layout) for line in block]
-    return np.array([pixels for pixels, _ in rows]), [label for _, label in rows]
+        return None
+    is_whole = values.shape == (len(texts), layout.columns)
+    return (values[:, layout.pixels], labels) if is_whole else None
 
 
 def _parse_line(path: Path, line: Line, layout: _Layout) -> tuple[NDArray[Any], str]:
@@ -225,6 +251,10 @@ def _parse_line(path: Path, line: Line, layout: _Layout) -> tuple[NDArray[Any], 
         at = layout.pixels[pixels.index(None)]
         raise BadInput(f"{place}, column {at + 1}: {quoted(cells[at])} is not a number")
     return np.array(pixels, np.float32), cells[layout.label]
+
+
+def _unquoted(text: str) -> str:
+    return text.strip().strip('"')
 
 
 def _ignore(_text: str) -> int:

@@ -1,4 +1,4 @@
-"""A short cut for small files that are model input already: it halves the time that they take."""
+"""A short cut for small files that are model input already: they are checked many at a time."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -11,6 +11,7 @@ from sartor_core.arrays import Pixels
 from sartor_core.errors import BadInput
 from sartor_core.imaging.convert import stay_unchanged
 from sartor_core.imaging.decode import read_small
+from sartor_core.imaging.plain_png import read_plain
 from sartor_core.imaging.preprocessing import LARGEST_SMALL_SIDE, Preprocessing, Shape
 
 File = TypeVar("File", bound=bytes | memoryview)
@@ -32,11 +33,12 @@ def with_ready_made(
 
 
 def _unchanged(files: list[File], preprocessing: Preprocessing) -> dict[int, Pixels]:
-    greys = {}
-    for at, file in enumerate(files):
+    size = preprocessing.size
+    greys = read_plain(map(bytes, files), *size)
+    for at in set(range(len(files))) - greys.keys():
         with suppress(BadInput):  # the conversion will say why
-            picture = read_small(bytes(file), max(preprocessing.size), preprocessing.deep_range)
-            if picture and picture.grey.shape == preprocessing.size:
+            picture = read_small(bytes(files[at]), max(size), preprocessing.deep_range)
+            if picture and picture.grey.shape == size:
                 greys[at] = picture.grey
     if not greys:
         return {}

@@ -245,7 +245,8 @@ class Engine:
         self._reporter.flush()
         metrics.CALLS.set(self._admission.calls + self.streams.messages)
         metrics.QUEUED.set(self._admission.bytes)
-        metrics.forget(self.listing.sources.keys() | self.listing.loaded.keys(), keep=True)
+        present = self.listing.sources.keys() | self.listing.loaded.keys()
+        metrics.forget(lambda version: version not in present)
 
     def close(self) -> None:
         self._shadows.close()

@@ -114,7 +114,7 @@ class Loader:
             log.info("Loaded %s version %d, digest %.12s", *slot, model.digest)
             metrics.RELOADS.add(1, slot.name, "loaded")
             if self._digests.get(slot, model.digest) != model.digest:
-                metrics.forget([slot])  # the number has been used again, for another file
+                metrics.forget(lambda version: version == slot)  # its number has a new file
             self._digests[slot] = model.digest
         model.origin = source.stamp, cpus
         return model

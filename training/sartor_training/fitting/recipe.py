@@ -19,7 +19,7 @@ class Recipe:
     features: str = "pixels"
     target: str = "one-hot"  # linear only
     width: float = 1.0  # cnn only
-    device: str = "auto"  # cnn only
+    device: str = "auto"  # cnn, and fine-tuning
 
     def as_textbook(self) -> Self:
         """Plain minibatch SGD, with nothing added."""

@@ -6,10 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from sartor_core.arrays import Floats
+from sartor_core.arrays import Floats, unit_length
 from sartor_core.datasets.cache import cached_map
 from sartor_training.hub.sources import Source
-from sartor_training.pretrained.familiarity import unit_length
 
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _PLACEHOLDERS = {"class", "label", "category", "type", "group", "folder", "item", "cluster", "kind"}

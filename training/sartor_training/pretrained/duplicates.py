@@ -5,9 +5,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from sartor_core.arrays import Floats, Images
+from sartor_core.arrays import Floats, Images, unit_length
 from sartor_core.imaging.resize import reshaped
-from sartor_training.pretrained.familiarity import unit_length
 
 _LEAST_SIMILARITY = 0.6  # of features; it only decides whose pixels are compared
 _THUMBNAIL = (24, 24, 3)

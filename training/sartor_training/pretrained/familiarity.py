@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sartor_core.arrays import Floats
+from sartor_core.arrays import Floats, unit_length
 from sartor_core.datasets import Examples
 from sartor_training.export.graph import Graph
 from sartor_training.fitting.validation import out_of_fold, validate
@@ -87,7 +87,3 @@ def validated(training: Examples, held_out: Examples, enough: float) -> tuple[Fl
     bounds = np.quantile(fair, within, axis=0).clip(min=1e-6)
     bounds *= max(1, np.quantile((fair / bounds).max(axis=1), within))  # for both together
     return bounds.astype(np.float32), (found.logits / bounds).max(axis=1)
-
-
-def unit_length(features: Floats) -> Floats:
-    return np.asarray(features / np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12))

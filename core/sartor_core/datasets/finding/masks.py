@@ -1,7 +1,7 @@
 """Finds the masks that segmentation data sets keep beside their photos."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +35,7 @@ def masks_among(images: list[Path]) -> set[Path]:
 
 def _named_as_masks(images: list[Path]) -> Iterator[tuple[str, Path, Path]]:
     """What suggests it, the file, and the photo that it would belong to."""
-    by_stem, folders = defaultdict[str, list[Path]](list), Counter[str]()
+    by_stem, folders = defaultdict[str, list[Path]](list), set[str]()
     for file in images:
         by_stem[file.stem].append(file)
         folders.update(file.parts[-3:-1])

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,9 +46,9 @@ def survey(root: Path) -> Survey:
     for file in files_under(root):
         (found if may_be_image(file) else others).append(file)
     masks, images = masks_among(found), defaultdict[Path, list[Path]](list)
-    for file in found:
-        if file not in masks:
-            images[file.parent].append(file)
+    photos = [file for file in found if file not in masks] if masks else found
+    for folder_parts, files in groupby(photos, lambda file: file.parts[:-1]):  # `parent` is slow
+        images[Path(*folder_parts)] += files
 
     inside = defaultdict[Path, set[str]](set)  # the folders that lead to images
     for folder in images:
