@@ -21,7 +21,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: await-server
-          image: sartor:0.1.0
+          image: sartor:0.3.0
           command: [sh, -c, "until sartor health --target sartor-headless:50051; do sleep 2; done"]
           resources:
             requests: {cpu: 100m, memory: 128Mi}
@@ -32,7 +32,7 @@ spec:
             capabilities: {drop: [ALL]}
       containers:
         - name: evaluate
-          image: sartor:0.1.0
+          image: sartor:0.3.0
           args: [evaluate, --target, "sartor-headless:50051", --min-accuracy, "0.842"]
           env:
             - name: SARTOR_TOKEN

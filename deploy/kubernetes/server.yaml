@@ -30,7 +30,7 @@ spec:
             matchLabels: {app.kubernetes.io/component: server}
       containers:
         - name: server
-          image: sartor:0.1.0
+          image: sartor:0.3.0
           # During the notice, each HTTP answer tells its client to connect anew.
           args: [serve, /models, --log-format, json, --notice, "10"]
           env:

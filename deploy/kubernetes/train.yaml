@@ -26,7 +26,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: check-claim
-          image: sartor:0.1.0
+          image: sartor:0.3.0
           # Shared storage often ignores fsGroup, and that should show before the training.
           command:
             - sh
@@ -44,7 +44,7 @@ spec:
             - {name: cache, mountPath: /cache}
             - {name: tmp, mountPath: /tmp}
         - name: train
-          image: sartor-train:0.1.0
+          image: sartor-train:0.3.0
           args: [train, --out, /tmp/fashion-mnist.onnx]
           resources:
             requests: {cpu: 500m, memory: 1Gi}
@@ -53,7 +53,7 @@ spec:
           volumeMounts: *mounts
       containers:
         - name: publish
-          image: sartor:0.1.0
+          image: sartor:0.3.0
           args: [publish, /tmp/fashion-mnist.onnx, /models, --gate-data, fashion-mnist, --min-accuracy, "0.842"]
           resources:
             requests: {cpu: 100m, memory: 256Mi}

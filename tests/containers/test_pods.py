@@ -55,7 +55,7 @@ def kubectl(state, engine, tools, data_folder):
 
 
 def manifests(kubectl):
-    text = kubectl("kustomize", ROOT / "deploy/kubernetes").replace(":0.1.0", f":{TAG}")
+    text = kubectl("kustomize", ROOT / "deploy/kubernetes").replace(":0.3.0", f":{TAG}")
     objects = list(yaml.safe_load_all(text))
     for job in (it for it in objects if it["kind"] == "Job"):
         [cache] = [it for it in job["spec"]["template"]["spec"]["volumes"] if it["name"] == "cache"]
