@@ -26,11 +26,16 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    for target in ("cluster", "containers"):
-        if not config.getoption(f"--{target}"):
+    commands = {
+        "long": "make test-long",
+        "containers": "make containers",
+        "cluster": "make cluster",
+    }
+    for marker, command in commands.items():
+        if not config.getoption(f"--{marker}"):
             for item in items:
-                if item.get_closest_marker(target):
-                    item.add_marker(pytest.mark.skip(reason=f"run by `make {target}`"))
+                if item.get_closest_marker(marker):
+                    item.add_marker(pytest.mark.skip(reason=f"run by `{command}`"))
 
 
 @pytest.fixture(scope="session")

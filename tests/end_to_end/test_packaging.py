@@ -16,10 +16,11 @@ def test_the_demo_from_a_built_wheel(wheel, installed, tmp_path):
     assert {
         "sartor/v1/classifier.proto",
         "sartor_server/transports/page/page.js",
+        "sartor_labelling/page/label.js",
         "sartor/__init__.py",
         "sartor_core/console/base.html",
     } < names
-    assert sum(name.endswith("/py.typed") for name in names) == 6
+    assert sum(name.endswith("/py.typed") for name in names) == 7
 
     demo = subprocess.run(
         [*SARTOR, "demo", "--json"], cwd=tmp_path, env=installed, stdout=subprocess.PIPE, check=True

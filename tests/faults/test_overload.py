@@ -80,9 +80,8 @@ def test_idle_and_deaf_streams_starve_nobody(serve_each, folder, fashion):
 
 
 @pytest.mark.parametrize(("batch", "timeout"), [(256, 1), (4000, None)])
-def test_ten_times_capacity(serve, models, fashion, repeating, long, batch, timeout):
-    if not long:
-        pytest.skip("it measures time and memory; run by `make faults`")
+@pytest.mark.long
+def test_ten_times_capacity(serve, models, fashion, repeating, batch, timeout):
     server, request = serve(models / "cnn.onnx"), pixels_request(fashion.images[:batch])
     payload, send = (
         request.SerializeToString(),
@@ -117,9 +116,8 @@ def test_ten_times_capacity(serve, models, fashion, repeating, long, batch, time
     assert (max(memory) < 400, max(delays) < 0.1, useful > 0.8 * peak) == (True, True, True)
 
 
-def test_phone_photos_with_deadlines_at_three_times_capacity(serve, folder, repeating, long):
-    if not long:
-        pytest.skip("it measures time; run by `make faults`")
+@pytest.mark.long
+def test_phone_photos_with_deadlines_at_three_times_capacity(serve, folder, repeating):
     photo = io.BytesIO()
     Image.open(next(outside_data("clothing-photos").glob("*/*.jpg"))).resize((3000, 4000)).save(
         photo, "JPEG", quality=90

@@ -235,9 +235,8 @@ def test_more_data_joins_the_training_part_and_may_add_a_class(small_npz, tmp_pa
     assert not card_of(tmp_path / "m.onnx").samples
 
 
-def test_names_alone_sort_most_of_the_clothing(request):
-    if not request.config.getoption("--long"):
-        pytest.skip("downloads 1.5 GB; run with --long")
+@pytest.mark.long  # downloads 1.5 GB
+def test_names_alone_sort_most_of_the_clothing():
     from benchmarks.labelling import curve
 
     points = curve(outside_data("clothing-shop") / "validation", [0, 60])

@@ -213,9 +213,8 @@ def test_interrupted_fine_tuning_goes_on_from_its_last_epoch(stages, monkeypatch
     assert not np.allclose(taught.features(photos), small.extractor.features(photos), atol=1e-4)
 
 
-def test_three_photos_a_class_with_the_real_networks(request, tmp_path, monkeypatch):
-    if not request.config.getoption("--long"):
-        pytest.skip("downloads 1.5 GB; run with --long")
+@pytest.mark.long  # downloads 1.5 GB
+def test_three_photos_a_class_with_the_real_networks(tmp_path, monkeypatch):
     monkeypatch.setattr(backbones, "LARGE", "google/siglip2-base-patch16-224")
     monkeypatch.setattr(backbones, "SMALL", "mobilenetv3_large_100.ra_in1k")
     shop = outside_data("clothing-shop")
