@@ -2,16 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TOOLS := $(VENV)/tools
+PYTEST = PATH="$(abspath $(TOOLS))/bin:$$PATH" env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Iproto \
 	--plugin=protoc-gen-mypy=$(BIN)/protoc-gen-mypy
 
-.PHONY: demo test lint stubs data tools faults benchmark containers cluster lock
+.PHONY: demo test test-long lint stubs data tools faults benchmark containers cluster lock
 
 demo: $(VENV)/.train data  ## Train, serve and evaluate
 	$(BIN)/sartor demo
 
 test: lint data tools  ## Everything that CI runs
-	PATH="$(abspath $(TOOLS))/bin:$$PATH" $(BIN)/pytest
+	$(PYTEST) --numprocesses=2 --dist=loadfile
+
+test-long: lint data tools  ## Also the slow tests, and those that download 1.5 GB
+	$(PYTEST) --long
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

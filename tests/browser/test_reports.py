@@ -43,7 +43,7 @@ def printed(page, paper):
 
 
 @pytest.mark.parametrize("paper", ["A4", "Letter"])
-@pytest.mark.parametrize("parts", [1, 5])
+@pytest.mark.parametrize("parts", [1, 2])
 def test_the_whole_matrix_prints_and_charts_keep_their_headings(
     page, report, models, many_classes, paper, parts
 ):
@@ -59,6 +59,14 @@ def test_the_whole_matrix_prints_and_charts_keep_their_headings(
     page.set_viewport_size({"width": 688, "height": 1000})  # A4, within its margins
     page.emulate_media(media="print")
     assert page.evaluate("matrix.getBoundingClientRect().right") <= 688
+
+
+def test_a_matrix_that_would_be_illegible_is_left_out_of_the_print(page, report, many_classes):
+    report(*many_classes(5))
+    expect(page.locator("#unprinted")).to_be_hidden()
+    page.emulate_media(media="print")
+    expect(page.locator("#matrix")).to_be_hidden()
+    expect(page.locator("#unprinted")).to_be_visible()
 
 
 def test_sixty_classes_show_their_worst_and_their_confusions(page, report, many_classes):

@@ -105,6 +105,7 @@ def test_compare(target, server):
     assert better["difference"] == pytest.approx(better["b"]["accuracy"] - better["a"]["accuracy"])
     assert 0 < better["interval"][0] < better["difference"] < better["interval"][1]
     assert len(better["flipped"]) == better["gained"] + better["lost"]
+    assert server.target in better["a"]["place"]
     gate = [*target, "--fail-on-regression"]
     assert "no different" in sartor("compare", "softmax", server.target, *gate).stdout
     assert "B is worse" in sartor("compare", "softmax", "template", *gate, status=1).stdout

@@ -99,11 +99,11 @@ def test_a_list_of_files_as_windows_saves_it(job, here):
     assert "not UTF-8" in job("--files-from", "list.txt", status=2).stderr
 
 
-@pytest.mark.parametrize("where", ["here", "on a server"])
+@pytest.mark.parametrize("where", ["here", pytest.param("on a server", marks=pytest.mark.long)])
 def test_a_job_that_is_killed_three_times(where, here, fashion, models, server):
     (here / "in").mkdir()
-    for at in range(20_000):
-        (here / f"in/{at}.png").write_bytes(png(fashion.images[at % 10_000]))
+    for at, file in enumerate([png(image) for image in fashion.images[:500]] * 40):
+        (here / f"in/{at}.png").write_bytes(file)
     model = ["--model", models / "softmax.onnx"] if where == "here" else ["--target", server.target]
     command, out = [*SARTOR, "classify", "in", *model, "--resume", "--out"], here / "broken.csv"
     subprocess.run([*command, "whole.csv"], check=True)

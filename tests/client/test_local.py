@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import sartor
+from sartor_core.imaging.formats import as_file
 from tests import harness
 from tests.harness import png, sartor_json
 from tests.shapes import picture, saved, write_shapes
@@ -132,7 +133,7 @@ def test_evaluate_decodes_each_small_file_once(models, fashion, here, monkeypatc
 
     for at in range(50):
         (here / str(fashion.labels[at])).mkdir(exist_ok=True)
-        (here / f"{fashion.labels[at]}/{at}.png").write_bytes(png(fashion.images[at]))
+        (here / f"{fashion.labels[at]}/{at}.bmp").write_bytes(as_file(fashion.images[at], "BMP"))
     model, opened, real = sartor.load(models / "softmax.onnx"), [], Image.open
     monkeypatch.setattr(Image, "open", lambda *it, **more: opened.append(1) or real(*it, **more))
     assert (

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -75,3 +77,12 @@ def test_the_paired_interval_approaches_scipys():
     differences = np.repeat([1, -1, 0], [700, 400, 8900])
     interval = stats.ttest_1samp(differences, 0).confidence_interval()
     assert Difference(700, 400, 10_000).interval == pytest.approx(interval, abs=2e-5)
+
+
+def test_no_difference_is_never_declared_above_an_interval_that_excludes_zero():
+    for total, gained, lost in product([30, 200, 10_000], range(15), range(15)):
+        was = np.arange(total) >= gained
+        now = (np.arange(total) < gained) | (np.arange(total) >= gained + lost)
+        difference = Difference.between(was, now)
+        low, high = difference.interval
+        assert (difference.verdict == "no different") == (low <= 0 <= high)

@@ -222,3 +222,11 @@ def test_audit_of_small_images_uses_their_pixels(fashion, here):
     result = sartor_json("audit", "--data", "data.npz")
     assert "data.npz, image 5" in [it["path"] for it in result["suspects"][:2]]
     assert [[it["path"][-1] for it in group] for group in result["duplicates"]] == [["3", "9"]]
+
+
+def test_audit_gives_no_all_clear_for_a_label_that_it_cannot_judge(fashion, here):
+    kept = fashion[np.isin(fashion.labels, [1, 8])][:100]
+    np.savez("data.npz", x=kept.images, y=[5, *kept.labels[1:]])
+    result = sartor_json("audit", "--data", "data.npz")
+    assert [it["path"] for it in result["unjudged"]] == ["data.npz, image 0"]
+    assert "could not be judged: 1" in sartor("audit", "--data", "data.npz").stdout

@@ -98,7 +98,9 @@ def test_a_new_worker_inherits_the_last_good_model_and_none_is_orphaned(serve, f
     wait_for(lambda: not any(it.is_running() and it.status() != "zombie" for it in workers))
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize(
+    "how", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.long)]
+)
 def test_a_partial_run_is_an_error(serve, cnn, how):
     server = serve(cnn)
     with pytest.raises(SartorError) as failure:

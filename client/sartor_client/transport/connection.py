@@ -85,13 +85,15 @@ class Connection:
         self._turns = count()
         self._closed = False
         self._start_afresh()
+        # A child crashes if it was forked while another thread was inside gRPC.
+        lifetime.before_fork(self._await_finishing)
         lifetime.after_fork(self._start_afresh)
         lifetime.at_exit(self.close)
 
     def _start_afresh(self) -> None:
         """Also in a forked child, where the parent's threads, locks and sockets are of no use."""
         self.on_close: set[Callable[[], None]] = set()
-        self._finishing: list[grpc.RpcContext] = []
+        self._finishing: list[threading.Thread] = []
         self._resolver = Resolver(self.target, self._relink)
         self._links: dict[tuple[str, str, int], Link] = {}
         self._lock = threading.Lock()
@@ -166,9 +168,14 @@ class Connection:
     def timed_out(self) -> DeadlineExceeded:
         return DeadlineExceeded(f"{self.target} did not answer in time")
 
-    def let_finish(self, call: grpc.RpcContext) -> None:
-        """`close` waits a moment for it."""
-        self._finishing = [*(call for call in self._finishing if call.is_active()), call]
+    def let_finish(self, threads: list[threading.Thread]) -> None:
+        """`close` and a fork wait a moment for them."""
+        self._finishing = [thread for thread in self._finishing + threads if thread.is_alive()]
+
+    def _await_finishing(self) -> None:
+        until = time.monotonic() + _FINISHING
+        for thread in set(self._finishing) - {threading.current_thread()}:
+            thread.join(until - time.monotonic())
 
     def close(self) -> None:
         with self._lock:
@@ -176,9 +183,7 @@ class Connection:
             links = list(self._links.values())
         for stop in list(self.on_close):
             stop()
-        until = time.monotonic() + _FINISHING
-        while any(call.is_active() for call in self._finishing) and time.monotonic() < until:
-            time.sleep(0.001)
+        self._await_finishing()
         for link in links:
             link.channel.close()
 

@@ -9,8 +9,13 @@ from weakref import WeakKeyDictionary
 
 Methods = WeakKeyDictionary[Any, Callable[[Any], None]]  # by the object that each belongs to
 
+_before_fork: Methods = WeakKeyDictionary()
 _after_fork: Methods = WeakKeyDictionary()
 _at_exit: Methods = WeakKeyDictionary()
+
+
+def before_fork(method: Callable[[], None]) -> None:
+    _add(_before_fork, method)
 
 
 def after_fork(method: Callable[[], None]) -> None:
@@ -34,4 +39,6 @@ def _call(methods: Methods) -> None:
 
 atexit.register(_call, _at_exit)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _call(_after_fork))
+    os.register_at_fork(
+        before=lambda: _call(_before_fork), after_in_child=lambda: _call(_after_fork)
+    )

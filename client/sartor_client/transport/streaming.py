@@ -77,6 +77,7 @@ class Pipeline:
         self._in_order: deque[_Job] = deque()
         self._unsent: list[_Job] = []
         self._streams: set[_Stream] = set()
+        self._threads: list[threading.Thread] = []  # of the lanes
         self._input_ended = self._closed = False
         self._input_error: BaseException | None = None
 
@@ -85,7 +86,8 @@ class Pipeline:
         self._connection.on_close.add(self.close)
         threading.Thread(target=self._feed, daemon=True).start()
         for _ in range(self._lanes):
-            threading.Thread(target=self._lane, daemon=True).start()
+            self._threads.append(thread := threading.Thread(target=self._lane, daemon=True))
+            thread.start()
         try:
             while outcome := self._next_outcome():
                 if isinstance(outcome, BaseException):
@@ -100,14 +102,11 @@ class Pipeline:
             self._closed = True
             for waiting in (self._for_caller, self._for_feeder, self._for_lanes):
                 waiting.notify_all()
-            calls = [
-                (stream.call, bool(stream.unanswered)) for stream in self._streams if stream.call
-            ]
-        for call, is_busy in calls:
-            if is_busy:
-                call.cancel()
-            else:  # it ends by itself now, and the server has no cancellation to log
-                self._connection.let_finish(call)
+            # An idle stream ends by itself now, and the server has no cancellation to log.
+            busy = [stream.call for stream in self._streams if stream.call and stream.unanswered]
+        for call in busy:
+            call.cancel()
+        self._connection.let_finish(self._threads)
 
     def _next_deadline(self) -> float:
         return min(time.monotonic() + self._timeout, self._deadline)
