@@ -36,14 +36,15 @@ def _train_cnn() -> None:
 
 
 def _train_photo() -> None:
-    """The served file, and timm's own network in floats under a head fitted on its features."""
+    """The served file, and timm's own network in floats under a head fitted on its features.
+    Only their speed matters, so the small part of the data will do."""
     from sartor_training import pipeline, splits
     from sartor_training.hub import networks
     from sartor_training.pretrained import backbones, estimator, extractor
 
     source = backbones.find(backbones.ANY_SIZE)
     pretrained = estimator.Pretrained([source])
-    data = splits.prepare(str(SHOP), "shop", pretrained.adjusted(splits.Choices()))
+    data = splits.prepare(str(SHOP / "validation"), "shop", pretrained.adjusted(splits.Choices()))
     shape = data.training.images.shape[1:]
     network = networks.backbone(source, shape[0])
     plain = networks.to_onnx(network.module, shape, source.name)
