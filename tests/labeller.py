@@ -11,6 +11,7 @@ import urllib.request
 from contextlib import contextmanager
 
 from sartor_core.datasets import Hints
+from sartor_core.datasets.finding import confirmed
 from sartor_labelling import web
 from sartor_labelling.folder import open_folder
 from sartor_labelling.photos import Photos
@@ -75,9 +76,11 @@ class Page:
 
 
 @contextmanager
-def labelling(folder, classes=(), out="labels.csv"):
+def labelling(folder, classes=(), out=None, **hints):
     """In this process, which has torch already."""
-    opened = open_folder(folder, folder / out, Hints(), list(classes), [])
+    opened = open_folder(
+        folder, out or confirmed.path_in(folder), Hints(**hints), list(classes), []
+    )
     session = Session(opened, Photos(opened.files, None), backbones.find(backbones.SMALL))
     session.prepare()
     with web.Server(session, 0) as server:

@@ -60,7 +60,7 @@ def label(
     It changes no photo. What you confirm goes to labels.csv, which `sartor train` reads.
     """
     require_extra("hub")
-    from sartor_core.datasets.finding.confirmed import NAME
+    from sartor_core.datasets.finding.confirmed import path_in
     from sartor_core.datasets.given import reading
     from sartor_labelling.folder import checked_name, open_folder
 
@@ -68,7 +68,7 @@ def label(
         raise click.UsageError("--json goes with --suggest")
     if out and (is_named_as_image(out) or not out.parent.is_dir()):
         raise click.UsageError(f"--out needs a .csv file in a folder that exists, not {out}")
-    check_outputs({} if suggest else {"--out": out or photos / NAME})
+    check_outputs({} if suggest else {"--out": out or path_in(photos)})
 
     runner = None
     if model:
@@ -76,7 +76,7 @@ def label(
 
         runner = load_checked(read_at_most(model, MAX_MODEL_BYTES))
     root, stated = photos.resolve(), [checked_name(name) for name in classes or []]
-    path = out.parent.resolve() / out.name if out else root / NAME
+    path = out.parent.resolve() / out.name if out else path_in(root)
     with reading(str(photos)):
         folder = open_folder(root, path, hints, stated, runner.card.labels if runner else [])
     source = backbones.find(backbone or backbones.LARGE)
@@ -90,7 +90,10 @@ def label(
         return
     _serve(session, port)
     if labels := folder.label_file.labels:
-        data = shlex.quote(str(photos if path == root / NAME else out))
+        flags = [
+            f"--{name.replace('_', '-')}={hint}" for name, hint in hints._asdict().items() if hint
+        ]
+        data = shlex.join([str(photos), *flags] if path == path_in(root) else [str(out)])
         say(f"{path} has {counted(len(labels), 'photo')}. Next: sartor train --data {data}")
 
 

@@ -26,9 +26,15 @@ class Folder:
     files: list[Path]
     label_file: LabelFile
     classes: list[str]
-    own: dict[int, str]  # the labels that `train` would find here by itself
+    folder_names: set[str]
+    own: dict[int, str]  # the labels that `train` finds here, beside those in the file
     given: dict[int, str]  # the labels that a person gave earlier, by folder or by table
     guesses: dict[int, str]  # a served model's
+
+    def at_risk(self, saved: dict[int, str]) -> dict[int, str]:
+        """The earlier labels that `train` would overlook, were these all that the file held."""
+        kept = confirmed.classes_kept(self.own, saved, self.folder_names)
+        return {at: label for at, label in self.given.items() if not (label in kept or at in saved)}
 
 
 def open_folder(
@@ -45,7 +51,7 @@ def open_folder(
     own_classes = sorted(set(own.values()))
     label_file = LabelFile(out, found, files, spellings=[*own_classes, *stated, *model_classes])
 
-    kept = confirmed.classes_kept(own, label_file.labels)
+    kept = confirmed.classes_kept(own, label_file.labels, found.folder_names)
     if stated:
         kept = {name for name in own_classes if _is_among(name, stated)}
     elif model_classes and not any(_is_among(name, model_classes) for name in own_classes):
@@ -59,13 +65,14 @@ def open_folder(
         classes += [name for name in dict.fromkeys(names) if not _is_among(name, classes)]
     if len(classes) < 2:
         raise BadInput(f"name at least two classes for {root}, as in --classes dress,hat,shoes")
-    classes.sort(key=lambda name: index_of(name, stated, by_number=False) % (len(stated) + 1))
+    classes.sort(key=str.casefold)  # so that each keeps its key from one run to the next
 
     given = {at: label for at, label in own.items() if label in kept}
-    is_found_by_train = out == root / confirmed.NAME and not any(hints)
-    return Folder(
-        root, files, label_file, classes, own if is_found_by_train else {}, given, guesses
-    )
+    if out != confirmed.path_in(root):
+        if root in out.parents and set(given.values()) - found.folder_names:
+            raise BadInput(f"{out} would contradict the labels beside it; leave out --out")
+        own = {}
+    return Folder(root, files, label_file, classes, found.folder_names, own, given, guesses)
 
 
 def checked_name(name: str) -> str:

@@ -65,7 +65,9 @@ class LabelFile:
 
     def _read(self) -> tuple[dict[int, str], list[list[str]]]:
         if not (table := confirmed.table_at(self.path)):
-            raise BadInput(f"{self.path} has other columns than path,label; choose another --out")
+            raise BadInput(
+                f"{self.path} has other columns than path,label; remove them or choose another --out"
+            )
         labels, other_rows = dict[int, str](), []
         by_name = {name: at for at, name in enumerate(self._names)}
         for name, written in table.rows:

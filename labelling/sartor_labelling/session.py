@@ -12,7 +12,6 @@ import torch
 
 from sartor_core.arrays import Floats, Integers
 from sartor_core.datasets.finding.columns import class_key
-from sartor_core.datasets.finding.confirmed import classes_kept
 from sartor_core.errors import BadInput
 from sartor_core.limits import MAX_CLASSES
 from sartor_core.text import printable, quoted
@@ -53,8 +52,11 @@ class Session:
         self.folder, self.photos, self._backbone = folder, photos, backbone
         self._file, self._lock = folder.label_file, RLock()
         self._state = _State({name: (name,) for name in folder.classes})
-        self._undo: list[tuple[Changes, _State]] = []
+        self._undo: list[tuple[Changes, _State, set[int]]] = []
         self._suspects: dict[int, str] = {}  # each with its suggestion, the likeliest first
+        saved, is_apart = self._file.labels, not folder.own
+        # Photos that have a row only to keep their earlier label, and that nobody has looked at.
+        self._carried = {at for at in saved if is_apart and saved[at] == folder.given.get(at)}
         self._revision, self._is_prepared = "", False
         self._show(self._state)
 
@@ -62,6 +64,10 @@ class Session:
     def labels(self) -> dict[int, str]:
         """All that a person gave, here or earlier."""
         return self.folder.given | self._file.labels
+
+    @property
+    def _reviewed(self) -> set[int]:
+        return self._file.labels.keys() - self._carried
 
     def read(self) -> None:
         torch.set_num_threads(1)  # the head's steps are too small to share
@@ -74,7 +80,7 @@ class Session:
             ready, names = self.photos.ready, list(self._state.classes)
             labels = self._label_ids(ready)
         known = labels >= 0
-        if self.folder.given.keys() - self._file.labels.keys() and len(set(labels[known])) > 1:
+        if self.folder.given.keys() - self._reviewed and len(set(labels[known])) > 1:
             chosen = ready[known]
             found = auditing.suspects(self.photos.grouped(chosen, labels[known]), len(names))
             self._suspects = {int(chosen[at]): names[suggested] for at, suggested, _ in found}
@@ -152,9 +158,8 @@ class Session:
         with self._acting(revision):
             if not self._undo:
                 raise BadInput("there is nothing to undo")
-            changes, state = self._undo[-1]
-            self._file.save(changes)
-            self._undo.pop()
+            self._file.save(self._undo[-1][0])
+            _, state, self._carried = self._undo.pop()
             self._show(state)
 
     @contextmanager
@@ -166,15 +171,12 @@ class Session:
             yield
 
     def _commit(self, changes: dict[int, str], state: _State, back: _State) -> None:
-        # Earlier labels are written too, where `train` would not keep them by itself.
-        kept = classes_kept(self.folder.own, self._file.labels | changes)
-        given, settled = self.folder.given, self._file.labels.keys() | self._suspects.keys()
-        changes = {
-            at: given[at] for at in given if given[at] not in kept and at not in settled
-        } | changes
+        carried = self.folder.at_risk(self._file.labels | changes)
+        reviewed, changes = changes.keys(), carried | changes
         before = {at: self._file.labels.get(at) for at in changes}
         self._file.save(changes)
-        self._undo.append((before, back))
+        self._undo.append((before, back, self._carried))
+        self._carried = (self._carried | carried.keys()) - reviewed
         self._show(state)
 
     def _show(self, state: _State) -> None:
@@ -217,10 +219,11 @@ class Session:
 
     def _open_suspects(self) -> dict[int, str]:
         now = {earlier: name for name, names in self._state.classes.items() for earlier in names}
+        reviewed = self._reviewed
         return {
             at: now[suggested]
             for at, suggested in self._suspects.items()
-            if at not in self._file.labels
+            if at not in reviewed
             and now.get(suggested) not in (None, self.folder.given.get(at))
             and at in self.folder.given
         }

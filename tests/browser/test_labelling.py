@@ -19,7 +19,7 @@ def test_the_keyboard_alone_does_everything(page, tmp_path):
         page.goto(script.url)
         first = shown(page)
         for path in first[:-1]:
-            press(str(1 + list(COLOURS).index(truth[path])))
+            press(str(1 + sorted(COLOURS).index(truth[path])))
         press("x")
         assert not (tmp_path / "labels.csv").exists()
         press("Enter")
@@ -74,3 +74,19 @@ def test_a_dark_phone_keeps_a_suspects_label_and_follows_another_tab(phone, tmp_
         script.refresh()
         script.act("rename", old="blue", new="navy")
         expect(phone.locator("#classes bdi").first).to_have_text("navy")
+
+
+def test_photos_that_another_tab_brought_up_are_not_confirmed_unseen(page, tmp_path):
+    truth = write_heap(tmp_path, 30)
+    with labelling(tmp_path, COLOURS) as script:
+        page.goto(script.url)
+        first = shown(page)
+        script.answer(truth)
+        expect(page.locator("#counts")).to_contain_text("6 labelled")
+        shown(page)
+        page.keyboard.press("Enter")
+        expect(page.locator("#problem")).to_contain_text("another tab")
+        assert set(saved_labels(tmp_path)) == set(first)
+        page.keyboard.press("Enter")
+        expect(page.locator("#problem")).to_be_hidden()
+        assert len(saved_labels(tmp_path)) > 6

@@ -210,7 +210,7 @@ def test_audit_finds_what_was_planted_and_changes_nothing(home, tmp_path, monkey
     ]
     assert len(result["unreadable"]) == 20
     assert "&lt;b&gt;.png" in (tmp_path / "audit.html").read_text()
-    assert "1 are in both training and test" in sartor("audit", "--data", data).stdout
+    assert "1 span two parts" in sartor("audit", "--data", data).stdout
     assert before == {file: file.read_bytes() for file in data.rglob("*.*")}
 
 

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from sartor_core import datasets
+from sartor_core.datasets import Hints
 from tests.harness import Server, card_of, outside_data, sartor, sartor_json, wait_for
 from tests.labeller import BACKBONE, Page, label_command, labelling, saved_labels, write_heap
 from tests.shapes import COLOURS, write_shapes
@@ -187,6 +188,29 @@ def test_a_class_that_photos_only_leave_is_still_trained_on(tmp_path, out):
     assert sorted(labels_for_training(data).values()) == sorted([*COLOURS] * 30)
 
 
+@pytest.mark.parametrize(
+    ("table", "out"),
+    [("cells.csv", "labels.csv"), ("labels.csv", "corrections.csv"), ("labels.csv", "../all.csv")],
+)
+def test_correcting_a_table_loses_none_of_its_rows(tmp_path, table, out):
+    truth = write_heap(folder := tmp_path / "photos", 90)
+    given = truth | {f"IMG_{at}.jpg": "green" for at in range(2, 30, 3)}
+    rows = (f"{path} {label} {'ab'[len(path) % 2]}\n" for path, label in given.items())
+    (folder / table).write_text("".join(rows))
+    out, is_apart, seen = (folder / out).resolve(), out.startswith(".."), []
+    for _ in range(2):
+        with labelling(folder, out=out if is_apart else None, label_column="2") as page:
+            assert page.view["suspects"]
+            seen += page.shown
+            page.answer(truth)
+    data = datasets.as_data(out if is_apart else folder, Hints(None if is_apart else "2"))
+    labels = {entry.path.name: entry.label for entry in data.layout.part("train").entries}
+    assert labels == given | {path: truth[path] for path in seen}
+    if not is_apart:
+        assert len(out.read_text().splitlines()) == 1 + len(seen)
+        assert "--label-column" in sartor("train", "--data", folder, status=2).stderr
+
+
 def test_folders_of_dates_are_no_classes(tmp_path):
     truth = {f"2023/{path}": label for path, label in write_heap(tmp_path / "2023", 15).items()}
     truth |= {f"2024/{path}": it for path, it in write_heap(tmp_path / "2024", 15, 50).items()}
@@ -219,8 +243,8 @@ def test_what_it_cannot_work_with_is_named(tmp_path):
     write_heap(tmp_path, 4)
     assert "--classes" in refusal()
     assert "nothing to suggest from" in refusal("--classes", "a,b")
-    (tmp_path / "labels.csv").write_text("file,class,notes\nIMG_1.jpg,a,mine\n")
-    assert "choose another --out" in refusal("--classes", "a,b")
+    (out := tmp_path / "mine.csv").write_text("file,class,notes\nIMG_1.jpg,a,mine\n")
+    assert "choose another --out" in refusal("--classes", "a,b", "--out", out)
 
 
 def test_more_data_joins_the_training_part_and_may_add_a_class(small_npz, tmp_path):

@@ -66,7 +66,9 @@ def compare(pair: Pair, places: list[str]) -> dict[str, Any]:
             }
             for at in np.flatnonzero(right_a != right_b).tolist()
         ],
-        "notes": list(dict.fromkeys(a.notes + b.notes)),
+        "notes": [note for note in a.notes if note in b.notes]
+        + [f"A: {note}" for note in a.notes if note not in b.notes]
+        + [f"B: {note}" for note in b.notes if note not in a.notes],
     }
 
 

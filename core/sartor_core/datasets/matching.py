@@ -65,7 +65,8 @@ def fitted_to(
         if (found := np.isin(card.data.sketch, examples.keys()).mean()) < _MOSTLY_FOUND:
             notes.append(
                 f"Only {found:.0%} of the model's training images are here unchanged. If the "
-                "others were saved anew, some count as test images, and the accuracy flatters."
+                "others are here but were saved anew, some count as test images, and the accuracy "
+                "flatters."
             )
         examples = examples[examples.in_test_part(card.data.moved)]
         notes.append(

@@ -7,6 +7,7 @@ const DIGITS = [..."1234567890"];
 let view = { classes: [], tiles: [] };
 let [corrections, marked, busy] = [new Map(), 0, false];
 let latest = 0; // the request whose answer may be shown
+let wereSwapped = false; // the photos, by someone else
 
 const number = (count) => count.toLocaleString("en");
 const labelOf = (tile) => corrections.get(tile.photo) ?? tile.label;
@@ -21,7 +22,9 @@ async function ask(path, body) {
   const answer = await response.json();
   if (!response.ok) throw new Error(`${body ? "Nothing was changed: " : ""}${answer.error}`);
   if (ticket !== latest) return;
-  if (photosIn(answer) !== photosIn(view)) [corrections, marked] = [new Map(), 0];
+  if (photosIn(answer) !== photosIn(view)) {
+    [corrections, marked, wereSwapped] = [new Map(), 0, !body && hasTiles()];
+  }
   const names = new Set([SET_ASIDE, ...answer.classes.map((entry) => entry.name)]);
   corrections = new Map([...corrections].filter(([, name]) => names.has(name)));
   view = answer;
@@ -36,6 +39,11 @@ function report(notice, error) {
 // Returns whether it was done.
 async function act(path, body, notice = $("problem")) {
   if (busy) return false;
+  if (wereSwapped && path === "confirm") {
+    wereSwapped = false;
+    report(notice, new Error("Nothing was changed: another tab or program has brought up other photos. Check them, and confirm again."));
+    return false;
+  }
   busy = true;
   draw();
   const error = await ask(path, body).then(() => null, (failure) => failure);
@@ -143,7 +151,7 @@ const drawClasses = whenChanged(() => {
 
 const drawQuestion = whenChanged((suggested, areSuspects, isPrepared) => {
   const [question, advice] = {
-    suspects: [["Should these be ", isolated(suggested), "?"], "A model that had not seen them doubts their labels, but it may be wrong. Keep or correct each one that is, and confirm."],
+    suspects: [["Should these be ", isolated(suggested), "?"], "A model doubts their labels, but it is often wrong. Confirming gives them this class, so first mark each one that is not, and keep its label or choose another."],
     asking: [["Are these all ", isolated(suggested), "?"], "Mark each one that is not, by tapping or with the arrow keys, and choose its class below. Then confirm."],
     waiting: [["Getting the photos ready…"], ""],
     done: [["Nothing is left to label."], `The labels are in ${view.file}. Stop the command with Ctrl-C, and run sartor train.`],

@@ -57,8 +57,8 @@ def text(result: dict[str, Any]) -> str:
     lines += _on_unjudged(result)
     across = sum(len({entry["split"] for entry in group}) > 1 for group in duplicates)
     lines.append(
-        f"Groups of duplicates: {len(duplicates):,}, of which {across:,} are in both "
-        f"training and test{_cut(duplicates)}"
+        f"Groups of duplicates: {len(duplicates):,}, of which {across:,} span two parts "
+        f"of the data set{_cut(duplicates)}"
     )
     lines += [
         printable("  " + " = ".join(entry["path"] for entry in group))

@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from sartor_core.datasets.finding import confirmed, tables
-from sartor_core.datasets.finding.columns import NoLabels, match
+from sartor_core.datasets.finding.columns import NoLabels, class_key, match
 from sartor_core.datasets.finding.folders import Unlabelled, from_folders, of_one_class
-from sartor_core.datasets.finding.index import Hints, Index, left_out
+from sartor_core.datasets.finding.index import Entry, Hints, Index, left_out
 from sartor_core.datasets.finding.listed import from_tables, rows_of, tables_in, unlisted
 from sartor_core.datasets.finding.resolving import Resolver
 from sartor_core.datasets.finding.survey import Survey, survey
@@ -50,7 +50,7 @@ def own_labels(found: Survey, hints: Hints) -> Index:
 
 
 def _as_confirmed(found: Survey, hints: Hints) -> Index | None:
-    path = found.root / confirmed.NAME
+    path = confirmed.path_in(found.root)
     if not (path in found.others and (table := confirmed.table_at(path)) and table.rows):
         return None
     (rows, notes), _ = rows_of(found, [table], Resolver(found), Hints())
@@ -58,15 +58,27 @@ def _as_confirmed(found: Survey, hints: Hints) -> Index | None:
     if not confirmed.is_capture(found):
         try:
             own = own_labels(found.without(path), hints)
-        except BadInput:
+        except BadInput as error:
             if hints.group_column or hints.label_folder:
                 raise
-    entries = confirmed.overruled(own.entries, rows)
+            if not isinstance(error, Unlabelled) and _are_corrections(rows, found.without(path)):
+                raise BadInput(f"{error}. Or give {path} as --data, to use it alone") from None
+    entries = confirmed.overruled(own.entries, rows, found.folder_names)
     if hints.label_folder and not {row.label for row in rows} & {row.label for row in own.entries}:
         return own  # the folders were asked for, and the table is about something else
     if others := len(entries) - len(rows):
         notes += [f"{others:,} others keep the labels that they had.", *own.notes]
     return Index(entries, notes + left_out(unlisted(found, entries), "in no table of labels"))
+
+
+def _are_corrections(rows: list[Entry], found: Survey) -> bool:
+    """Whether other photos have labels like these, in the names of folders or in a table."""
+    cells = (
+        cell for table in tables_in(found, Resolver(found)) for row in table.rows for cell in row
+    )
+    known = set(map(class_key, {*found.folder_names, *cells}))
+    labels = {class_key(row.label) for row in rows if row.label}
+    return bool(unlisted(found, rows)) and len(labels & known) >= len(labels) / 2
 
 
 def _from_a_table(found: Survey, hints: Hints) -> Index | None:

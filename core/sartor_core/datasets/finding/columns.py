@@ -76,7 +76,9 @@ def class_key(label: str) -> str:
 def several_labels(table: Table, name: str, labels: str) -> BadInput:
     return BadInput(
         f"{table.path} gives {quoted(name)} several labels, {labels}. A Sartor model picks one "
-        "class for each image, so keep one label for each, or choose another --label-column"
+        "class for each image, so keep one label for each"
+        + ", or choose another --label-column"
+        * (len(table.rows[0]) > 2)
     )
 
 

@@ -37,6 +37,10 @@ class Survey:
         crowding = Counter(file.parent for file in found)
         return [file for file in found if crowding[file.parent] <= _MOST_TABLES]
 
+    @property
+    def folder_names(self) -> set[str]:
+        return {name for place in self.places.values() for name in place.folders}
+
     def without(self, table: Path) -> "Survey":
         return replace(self, others=[file for file in self.others if file != table])
 
