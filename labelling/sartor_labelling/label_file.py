@@ -66,7 +66,7 @@ class LabelFile:
     def _read(self) -> tuple[dict[int, str], list[list[str]]]:
         if not (table := confirmed.table_at(self.path)):
             raise BadInput(
-                f"{self.path} has other columns than path,label; remove them or choose another --out"
+                f"{self.path} has columns besides path,label; remove them or choose another --out"
             )
         labels, other_rows = dict[int, str](), []
         by_name = {name: at for at, name in enumerate(self._names)}
