@@ -29,7 +29,7 @@ _ADAM_LR = 1 / 3  # for the biases and the last layer, relative to the kernels' 
 _UNSHIFTED = 0.1  # the share of the run, at its end, that sees images in their own place
 _LEAST_SHIFTED_SIDE = 16  # in smaller images a pixel's move can change the class
 _RESAMPLED = 0.1  # of each batch
-_SNAPSHOTS = 0.1  # added to each batch of Fashion-MNIST
+_SNAPSHOTS = 0.25  # added to each batch of Fashion-MNIST
 _OUTLIERS = 0.1  # likewise
 _RANGE_SAMPLE = 1024
 

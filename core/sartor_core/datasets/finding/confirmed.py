@@ -15,7 +15,7 @@ from sartor_core.datasets.finding.tables import Table
 Photo = TypeVar("Photo")
 
 HEADER = ["path", "label"]
-_HEADER_LINE = re.compile(r'"?path"?([,;\t]) ?"?label"?[,;\s]*', re.IGNORECASE)
+_HEADER_LINE = re.compile(r' *"?path"? *([,;\t]) *"?label"?[,;\s]*', re.IGNORECASE)
 _CAPTURED = re.compile(r"(doubtful|unfamiliar|uncertain)-[0-9a-f]{24}")
 _MOVED_OUT = 3  # photos
 
