@@ -218,6 +218,13 @@ def test_no_step_loses_a_request_or_floods_the_canary(serve, folder, publish, fa
     assert len(list(folder.glob("shop/*/model.onnx"))) == 3
 
 
+def test_a_costly_shadow_does_not_shrink_the_live_versions_batches(serve, folder, models, fashion):
+    sartor("publish", models / "cnn.onnx", folder, "--name", "shop", "--shadow", "--allow-worse")
+    with serve(folder).client() as client:
+        parts = client.stream([fashion.images[:2000]], timeout=0.5)
+        assert [len(answers) for answers in parts] == [2000]
+
+
 def test_a_shadow_answers_nobody_and_its_agreement_is_counted(
     serve, folder, publish, fashion, labels
 ):

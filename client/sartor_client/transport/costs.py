@@ -23,6 +23,13 @@ class Costs:
             self._listing = pb.ListModelsResponse.FromString(reply)
             self._asked_at = time.monotonic()
         name = options.model or self._listing.default_model
-        versions = (served for served in self._listing.models if served.model.name == name)
-        cost = max((served.seconds_per_image for served in versions), default=0)
+        versions = [served for served in self._listing.models if served.model.name == name]
+        likely = [served for served in versions if _may_answer(served, options)] or versions
+        cost = max((served.seconds_per_image for served in likely), default=0)
         return min(most, max(1, int(min(seconds, options.timeout / 10) / cost))) if cost else most
+
+
+def _may_answer(served: pb.ServedModel, options: CallOptions) -> bool:
+    if options.version or options.digest:
+        return options.version == served.model.version or options.digest == served.model.digest
+    return served.role in ("live", "canary")
