@@ -1,6 +1,7 @@
 """Answers keep each row with its image, however they are cut and joined."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,8 +10,9 @@ from sartor_core.inference.answers import joined
 from sartor_core.inference.runner import answers_from
 
 
-def test_the_likeliest_class_is_the_first_of_equals():
-    probabilities = np.random.default_rng(0).integers(0, 4, (600, 5)).astype(np.float32)
+@pytest.mark.parametrize("count", [60, 600])
+def test_the_likeliest_class_is_the_first_of_equals(count):
+    probabilities = np.random.default_rng(0).integers(0, 4, (count, 5)).astype(np.float32)
     answers = answers_from([probabilities])
     assert answers.label_ids.tolist() == [row.index(max(row)) for row in probabilities.tolist()]
     assert answers.confidences.tolist() == probabilities.max(axis=1).tolist()

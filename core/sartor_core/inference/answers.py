@@ -50,9 +50,7 @@ class Answers:
     @property
     def labels(self) -> Labels:
         if not self._labels:
-            label_ids = self.probabilities.argmax(axis=1)
-            confidences = self.probabilities[np.arange(len(label_ids)), label_ids]
-            self._labels = label_ids.astype("<i4"), confidences
+            self._labels = _likeliest(self.probabilities)
         return self._labels
 
     @property
@@ -118,6 +116,19 @@ class Answers:
             self.seconds,
             (np.insert(self.label_ids, gaps, -1), np.insert(self.confidences, gaps, 0)),
         )
+
+
+def _likeliest(probabilities: Floats) -> Labels:
+    count, classes = probabilities.shape
+    if count < 512 or classes > 32:
+        label_ids = probabilities.argmax(axis=1)
+        return label_ids.astype("<i4"), probabilities[np.arange(count), label_ids]
+    # NumPy searches short rows one by one. Going by columns takes half the time.
+    columns = probabilities.T.copy()
+    confidences = columns.max(axis=0)
+    from_end = np.arange(classes, 0, -1, dtype=np.uint8)[:, np.newaxis]
+    first = ((columns == confidences).view(np.uint8) * from_end).max(axis=0, initial=1)
+    return np.subtract(classes, first, dtype="<i4"), confidences
 
 
 def joined(parts: Sequence[Answers]) -> Answers:
