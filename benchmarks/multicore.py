@@ -105,7 +105,7 @@ def _jobs(scratch: Path) -> Figures:
     yield "`--resume` with all 200,000 done", measured(*job("many", "killed.csv", *local))[0]
 
 
-def _photos(scratch: Path) -> Figures:
+def _photos(_scratch: Path) -> Figures:
     files = sorted(models.SHOP.glob("validation/*/*"))
     photos = [files[0].read_bytes(), phone_sized(files[0])]
     with sartor(PHOTO, pinned=False) as server, Client(server.target) as client:
@@ -121,12 +121,8 @@ def _photos(scratch: Path) -> Figures:
         }.items():
             waits = (f"{1000 * _seconds(partial(classify, photo), 15):.0f} ms" for photo in photos)
             yield f"`pretrained` {name}: one JPEG of 300 pixels; of 12 megapixels", "; ".join(waits)
-    for name, arguments in {
-        "classify": [models.SHOP / "validation"],
-        "evaluate": ["--data", models.SHOP, "--report", scratch / "report.html"],
-    }.items():
-        timing = measured(name, *arguments, "--model", PHOTO)[0]
-        yield f"`{name}` of {len(files)} photos with a `pretrained` model file", timing
+    timing = measured("classify", models.SHOP / "validation", "--model", PHOTO)[0]
+    yield f"`classify` of {len(files)} photos with a `pretrained` model file", timing
 
 
 def _workers(_scratch: Path) -> Figures:

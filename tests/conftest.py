@@ -1,3 +1,9 @@
+import os
+
+# As the command sets them. Threads that spin make two test processes on two cores ten times slower.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+
 import shutil
 import signal
 

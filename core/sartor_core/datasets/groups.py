@@ -29,7 +29,7 @@ def copies(examples: Examples) -> Integers:
     """A group for each image, by its pixels and by what the data set says.
 
     Copies may have been turned, mirrored, resized or shifted a little."""
-    ways: list[NDArray[Any]] = [examples.keys()]
+    ways: list[NDArray[Any]] = [] if examples.file_keys is None else [examples.file_keys]
     if examples.given_groups is not None:
         ways.append(np.array([name or f"\0{at}" for at, name in enumerate(examples.given_groups)]))
     if (small := examples.thumbnails) is None:

@@ -40,7 +40,8 @@ def independent_share(card: Card, examples: Examples) -> float:
         return 1.0
     # Training may have had a backbone to find groups with.
     known = card.metrics.get("independent_test_images")
-    is_known = known and card.test_fingerprint == examples.unordered_fingerprint()
+    is_as_large = known and card.metrics.get("test_images") == len(examples)
+    is_known = is_as_large and card.test_fingerprint == examples.unordered_fingerprint()
     return (known if known and is_known else independent_count(copies(examples))) / len(examples)
 
 
