@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from sartor_core import datasets
 from sartor_core.inference.session import Session
+from sartor_training.pretrained import backbones
 from tests.harness import Server, sartor
 
 settings.register_profile(
@@ -42,6 +43,12 @@ def pytest_collection_modifyitems(config, items):
             for item in items:
                 if item.get_closest_marker(marker):
                     item.add_marker(pytest.mark.skip(reason=f"run by `{command}`"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_large_download(request):
+    if not request.config.getoption("--long"):
+        backbones.LARGE = "only a long test may download 1.5 GB"
 
 
 @pytest.fixture(scope="session")

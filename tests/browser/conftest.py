@@ -12,18 +12,23 @@ OURS = ("http://127.0.0.1:", "http://shop.example:", "file:", "data:", "blob:")
 expect.set_options(timeout=30_000)
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     chromium = program("chromium", "google-chrome")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page, errors, urls = browser.new_page(has_touch=True), [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: urls.append(request.url))
-        yield page
-        assert not errors
-        assert all(url.startswith(OURS) for url in urls)
-        browser.close()
+        yield (launched := playwright.chromium.launch(executable_path=chromium, args=QUIET))
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    page, errors, urls = browser.new_page(has_touch=True), [], []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda request: urls.append(request.url))
+    yield page
+    page.close()
+    assert not errors
+    assert all(url.startswith(OURS) for url in urls)
 
 
 @pytest.fixture

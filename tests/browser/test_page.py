@@ -86,6 +86,7 @@ def test_with_no_default_it_takes_a_newest_version(page, serve, folder, models, 
     shows(page, "#remark", "Version 2 answered")
 
 
+@pytest.mark.long
 def test_a_frozen_server_leaves_no_old_answer_and_is_given_up(page, serve, folder, pick):
     visit(page, server := serve(folder))
     pick(BOOT)

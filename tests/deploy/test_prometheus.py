@@ -82,6 +82,7 @@ def test_every_query_of_the_dashboard_gives_numbers(prometheus, server, fashion)
     assert prometheus("label/model/values", **{"match[]": "sartor_model_version"}) == ["shop"]
 
 
+@pytest.mark.long
 def test_every_alert_fires_for_its_cause(prometheus, server, folder, fashion):
     fired = set()
 

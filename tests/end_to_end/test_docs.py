@@ -54,6 +54,7 @@ def test_links_lead_somewhere(page):
             ]
 
 
+@pytest.mark.long
 def test_from_a_folder_to_answers_in_python(installed, here, fashion):
     write_folder(here / "photos", fashion[:600])
     (here / "shirt.jpg").write_bytes(saved(Image.fromarray(fashion.images[2]), quality=95))

@@ -42,6 +42,7 @@ def test_a_missing_extra_is_named(command, absent, extra):
     sys.platform != "linux" or bool(shutil.which("nvidia-smi")), reason="takes PyPI's"
 )
 @pytest.mark.parametrize("is_there", [True, False])
+@pytest.mark.long
 def test_make_takes_the_cpu_torch_if_its_index_is_there(tmp_path, is_there):
     for name in ["torch", "torchvision"] if is_there else []:
         (folder := tmp_path / "index" / name).mkdir(parents=True)

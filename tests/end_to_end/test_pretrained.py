@@ -142,6 +142,7 @@ def test_only_new_photos_are_computed_and_copies_are_noticed(home, tmp_path):
     assert "3 of the 63 test images have copies" in told
 
 
+@pytest.mark.long
 def test_a_damaged_cache_is_rebuilt(home, tmp_path, monkeypatch):
     monkeypatch.setenv(
         "SARTOR_CACHE", str(cache := shutil.copytree(home / "cache", tmp_path / "c"))
@@ -157,6 +158,7 @@ def test_a_damaged_cache_is_rebuilt(home, tmp_path, monkeypatch):
     assert card_of(tmp_path / "again.onnx").metrics["test_accuracy"] > 0.95
 
 
+@pytest.mark.long
 def test_few_and_unequal_photos_with_a_backbone_in_a_folder(home, tmp_path):
     data = shutil.copytree(home / "shapes", tmp_path / "few")
     for file in [*sorted(data.glob("train/square/*"))[4:], *sorted(data.glob("train/disc/*"))[10:]]:
@@ -168,6 +170,7 @@ def test_few_and_unequal_photos_with_a_backbone_in_a_folder(home, tmp_path):
     assert (card.recipe["source"], card.metrics["test_accuracy"] > 0.9) == ("weights", True)
 
 
+@pytest.mark.long
 def test_small_grey_images_can_have_a_backbone_too(home, small_npz, tmp_path, serve):
     arrays = {name: it[:100] for name, it in np.load(small_npz).items()}
     np.savez(data := tmp_path / "grey.npz", **arrays)

@@ -50,6 +50,7 @@ def test_a_worker_that_cannot_start_says_why_and_waits_longer(serve, folder, tmp
     wait_for(lambda: len(logged(server, "Loaded shop")) == 3)
 
 
+@pytest.mark.long
 def test_a_frozen_worker_is_replaced(serve, folder):
     server = serve(folder, "--workers", 2)
     frozen, other = server.workers()
@@ -130,6 +131,7 @@ def test_a_batchs_timeout_covers_finding_the_model(fashion):
             client.classify_batch(fashion.images, timeout=0.2)
 
 
+@pytest.mark.long
 def test_a_slow_upload_is_not_taken_for_a_frozen_server(each_server):
     def carry(source, sink, pause):
         with suppress(OSError):

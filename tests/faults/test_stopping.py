@@ -74,9 +74,15 @@ def test_losing_one_of_two_servers_changes_no_count(serve_each, cnn, cnn_correct
 
 def test_killed_workers_are_replaced_and_change_no_count(serve, cnn, cnn_correct, fashion):
     server = serve(cnn, "--workers", 2)
+    wait_for(lambda: str(server.log).count("Loaded") == 2)
     first = server.workers()
     thrice = fashion[np.tile(np.arange(10_000), 3)]  # more than 16 streams have in flight
-    run = evaluate_during(first[0].kill, server.target, 16, (thrice.images, thrice.labels))
+    idle = {worker: worker.cpu_times().user for worker in first}
+
+    def kill_the_busier():
+        max(first, key=lambda worker: worker.cpu_times().user - idle[worker]).kill()
+
+    run = evaluate_during(kill_the_busier, server.target, 16, (thrice.images, thrice.labels))
     assert (run.outcomes.correct, run.resent > 0) == (3 * cnn_correct, True)
     wait_for(lambda: len(set(server.workers()) - set(first)) == 1)
     workers = server.workers()

@@ -165,7 +165,9 @@ def test_a_defect_at_the_edge_is_seen():
     assert labels_of_files(OUT, files).tolist() == ["good", "stained"] * 5
 
 
-@pytest.mark.parametrize(("black", "step"), [(0, 16), (29_000, 2)])
+@pytest.mark.parametrize(
+    ("black", "step"), [pytest.param(0, 16, marks=pytest.mark.long), (29_000, 2)]
+)
 def test_deep_images_take_their_range_from_the_data_set(fashion, black, step):
     def deep(image):
         return Image.fromarray(black + image.astype(np.uint16) * step)

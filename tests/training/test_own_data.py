@@ -100,7 +100,7 @@ def test_where_place_is_the_class_files_keep_their_frame():
 
 
 def test_metadata_moves_no_photo_across_the_split(fashion, serve, here):
-    train(write_photos(here / "photos", fashion[:150]))
+    train(write_photos(here / "photos", fashion[:150]), "--model", "softmax")
     write_photos(here / "photos", fashion[:150], comment=b"edited")
     result, metrics = evaluate(serve, "photos"), card_of(OUT).metrics
     assert (result["total"], result["accuracy"]) == (
@@ -119,7 +119,7 @@ def test_a_photos_key_ignores_its_orientation_tag(fashion, here):
 
 
 def test_a_format_1_model_keeps_its_split_by_bytes(fashion, serve, here):
-    train(write_photos(here / "photos", fashion[:150]))
+    train(write_photos(here / "photos", fashion[:150]), "--model", "softmax")
     keys = datasets.load("photos", "train").byte_keys
     card, model = card_of(OUT), Path(OUT).read_bytes()
     data = replace(card.data, photo_keys="bytes", sketch=sorted(keys[keys % 5 > 0].tolist()))
@@ -184,13 +184,14 @@ def test_a_few_damaged_photos_are_skipped_and_named(fashion, here):
     }
     for name, content in faults.items():
         (folder / f"class1/{name}.jpg").write_bytes(content)
-    told = train(folder).stderr
+    told = train(folder, "--model", "softmax").stderr
     assert [name for name in faults if f"class1/{name}.jpg" in told] == list(faults)
     for at in range(20):
         (folder / f"class2/bad{at}.jpg").touch()
-    assert train(folder, status=2).stderr.count(".jpg: ") == 23
+    assert train(folder, "--model", "softmax", status=2).stderr.count(".jpg: ") == 23
 
 
+@pytest.mark.long
 def test_templates_of_many_classes_take_little_memory():
     from sartor_training.models.template import Templates
 
