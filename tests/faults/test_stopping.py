@@ -74,17 +74,16 @@ def test_losing_one_of_two_servers_changes_no_count(serve_each, cnn, cnn_correct
 
 def test_killed_workers_are_replaced_and_change_no_count(serve, cnn, cnn_correct, fashion):
     server = serve(cnn, "--workers", 2)
-    wait_for(lambda: str(server.log).count("Loaded") == 2)
-    first = server.workers()
     thrice = fashion[np.tile(np.arange(10_000), 3)]  # more than 16 streams have in flight
-    idle = {worker: worker.cpu_times().user for worker in first}
 
-    def kill_the_busier():
-        max(first, key=lambda worker: worker.cpu_times().user - idle[worker]).kill()
+    def loses_work():  # the worker that is killed may happen to have none
+        first = server.workers()
+        run = evaluate_during(first[0].kill, server.target, 16, (thrice.images, thrice.labels))
+        assert run.outcomes.correct == 3 * cnn_correct
+        wait_for(lambda: len(set(server.workers()) - set(first)) == 1)
+        return run.resent
 
-    run = evaluate_during(kill_the_busier, server.target, 16, (thrice.images, thrice.labels))
-    assert (run.outcomes.correct, run.resent > 0) == (3 * cnn_correct, True)
-    wait_for(lambda: len(set(server.workers()) - set(first)) == 1)
+    wait_for(loses_work, 120)
     workers = server.workers()
     assert server.stop() == 0
     assert not any(map(psutil.Process.is_running, workers))
