@@ -17,7 +17,7 @@ from sartor_training.export.graph import Graph
 from sartor_training.fitting.validation import Validation
 from sartor_training.hub import networks, sources
 from sartor_training.pipeline import recipe_for
-from sartor_training.pretrained import backbones, class_names, extractor, fine_tuning
+from sartor_training.pretrained import backbones, class_names, estimator, extractor, fine_tuning
 from sartor_training.pretrained.cascade import Cascade, cheapest
 from sartor_training.pretrained.estimator import Pretrained
 from sartor_training.pretrained.familiarity import Familiarity, validated
@@ -67,6 +67,7 @@ def home(tmp_path_factory):
         patch.setattr(backbones, "LARGE", str(folder / "large"))
         patch.setattr(backbones, "SMALL", str(folder / "small"))
         patch.setattr(fine_tuning, "_LEAST_STEPS", 1)
+        patch.setattr(fine_tuning, "_LEAST_UNTAUGHT_STEPS", 1)
         patch.setattr(fine_tuning, "_CROP_SIDE", 48)
         yield folder
 
@@ -93,6 +94,21 @@ def test_each_preference_says_what_it_chose_and_serves_its_figures(home, prefer,
     assert (
         sartor_json("evaluate", "--model", out, *flags)["accuracy"] == result["test_accuracy"] > 0.9
     )
+
+
+def test_where_neither_backbone_knows_the_classes_the_small_one_is_tuned(
+    home, tmp_path, monkeypatch
+):
+    for at, photo in enumerate(sorted(home.glob("photos/*/*"))):
+        name = "other" if at % 4 == 0 else photo.parent.name
+        (tmp_path / "photos" / name).mkdir(parents=True, exist_ok=True)
+        (tmp_path / "photos" / name / photo.name).symlink_to(photo)
+    monkeypatch.setattr(estimator, "ENOUGH", 30)
+    flags, out = ["--data", tmp_path / "photos"], tmp_path / "m.onnx"
+    result = sartor_json("train", *flags, "--out", out)
+    [tuned] = [note for note in result["notes"] if "fine-tuned" in note]
+    assert card_of(out).recipe["fine_tuned"] == tuned.startswith("The model is")
+    assert sartor_json("evaluate", "--model", out, *flags)["accuracy"] == result["test_accuracy"]
 
 
 def test_a_backbone_is_used_alone_and_excludes_a_preference(home, tmp_path):

@@ -13,11 +13,12 @@ from sartor_core.arrays import Floats
 from sartor_core.datasets import Examples
 from sartor_core.inference.runner import answers_from
 from sartor_core.inference.session import INPUT
+from sartor_core.statistics.metrics import Difference
 from sartor_training.estimator import Estimator, Export
 from sartor_training.export import writing
 from sartor_training.export.graph import Graph
 from sartor_training.fitting.recipe import Recipe
-from sartor_training.fitting.validation import Validation, softmax
+from sartor_training.fitting.validation import ENOUGH, Validation, softmax
 from sartor_training.hub.sources import Source
 from sartor_training.pretrained import backbones
 from sartor_training.pretrained.backbones import Preference
@@ -26,10 +27,11 @@ from sartor_training.pretrained.extractor import Extractor, extractor_for
 from sartor_training.pretrained.fine_tuning import fine_tuned
 from sartor_training.pretrained.head import Head
 from sartor_training.pretrained.stage import Stage
-from sartor_training.splits import Choices, Splits
+from sartor_training.splits import Choices, Splits, dividing
 
 _CHECKED = 4  # images, on which the finished graph must repeat the heads' answers
 _LEAST_HELD_OUT = 30  # images, to tell whether fine-tuning has helped
+_GOOD_ENOUGH = 0.98  # of accuracy, above which fine-tuning is not worth its time
 # Another CPU rounds a few values the other way, and each int8 layer passes that on.
 _INT8_PROBE_TOLERANCE = 0.25
 
@@ -44,7 +46,7 @@ class Pretrained(Estimator):
         self._backbone, self._large = sources[0], sources[1] if sources[1:] else None
         self._preference = preference if self._large else None
         self._extractors: dict[Source, Extractor] = {}
-        self._teachers: tuple[Stage, Stage] | None = None  # where the small one is fine-tuned
+        self._teachers: tuple[Stage, Stage | None] | None = None  # what fine-tuning began from
         self.seconds = 0
 
     def adjusted(self, choices: Choices) -> Choices:
@@ -110,18 +112,48 @@ class Pretrained(Estimator):
         large = frozen(self._large)
         tried: list[Stage | Cascade] = [small, large, cheapest(small, large)]
         chosen = large if self._preference == "accuracy" else tried[-1]
+        # Unless it halves the errors, the large one knows such images little better than the small.
+        is_teacher = (~large.validation.right).sum() <= (~small.validation.right).sum() / 2
+        if self._preference == "speed":
+            chosen = self._tuned_if_better(small, small, large if is_teacher else None, data, tried)
+        elif not (is_teacher or data.cross_validates or chosen.validation.accuracy > _GOOD_ENOUGH):
+            chosen = self._tuned_if_better(chosen, small, None, data, tried)
         if self._preference == "balance" and chosen is large:
             data.notes.say(
                 "Validation cannot show that the small network may answer first, so the large one "
                 "answers alone. --prefer speed takes the small one."
             )
-        if self._preference == "speed":
-            taught = fine_tuned(small, large, data.training, self._recipe)
-            tried.append(student := Stage(taught, data, self._recipe, has_learned=True))
-            held_out = slice(len(data.held_out))
-            chosen = max(student, small, key=lambda stage: stage.validation.right[held_out].sum())
-            self._teachers = (small, large) if chosen is student else None
         return chosen, [other for other in dict.fromkeys(tried) if other is not chosen]
+
+    def _tuned_if_better(
+        self,
+        rival: Stage | Cascade,
+        small: Stage,
+        teacher: Stage | None,
+        data: Splits,
+        tried: list[Stage | Cascade],
+    ) -> Stage | Cascade:
+        """Folds cannot judge a backbone that has learned, so it needs held-out photos."""
+        is_wanted = self._preference == "speed"
+        least_held_out = _LEAST_HELD_OUT if is_wanted else ENOUGH
+        parts, rivals = data, rival.validation.right[: len(data.held_out)]
+        if not data.held_out and (held := dividing.held_out(data.training, least_held_out)).any():
+            parts = replace(data, training=data.training[~held], held_out=data.training[held])
+            small, rivals = (
+                Stage(small.extractor, parts, self._recipe),
+                rival.validation.right[held],
+            )
+        if len(parts.held_out) < least_held_out:
+            return rival
+        backbone = fine_tuned(small, teacher, parts.training, self._recipe)
+        tried.append(student := Stage(backbone, parts, self._recipe, has_learned=True))
+        gain = Difference.between(rivals, student.validation.right)
+        if not (gain.change >= 0 if is_wanted else gain.verdict == "better"):
+            return rival
+        self._teachers = small, teacher
+        if parts is not data:
+            student.learn(data.training)
+        return student
 
     def _extractor(self, source: Source, examples: Examples) -> Extractor:
         if source not in self._extractors:

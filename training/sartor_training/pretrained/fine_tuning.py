@@ -1,4 +1,4 @@
-"""Teaches the small backbone these classes, and the large one's view of these photos."""
+"""Teaches the small backbone these classes and, given a teacher, its view of these photos."""
 
 import io
 import math
@@ -29,16 +29,17 @@ from sartor_training.pretrained.stage import Stage
 
 _RECIPE = Recipe(epochs=8, lr=1e-3, batch_size=32, weight_decay=0.02)
 _LEAST_STEPS, _MOST_STEPS = 300, 2000
+_UNTAUGHT, _LEAST_UNTAUGHT_STEPS = replace(_RECIPE, epochs=4, lr=2e-3), 100  # labels teach sooner
 _CROP_SIDE, _CROP_AREAS = 160, (0.25, 0.85)  # so that things look as large as in the whole frame
 _TEACHING = 4.0  # the weight of the teacher's features in the loss, beside the labels'
 _FROZEN_STAGES = 3  # they see edges and textures, and would take two thirds of the time
 _WARM_UP = 0.08  # of the steps
 
 
-def fine_tuned(small: Stage, large: Stage, photos: Examples, settings: Recipe) -> Extractor:
+def fine_tuned(small: Stage, large: Stage | None, photos: Examples, settings: Recipe) -> Extractor:
     """Only the seed and the device are taken from `settings`, whose other values are the head's."""
-    recipe = replace(_RECIPE, seed=settings.seed, device=settings.device)
-    recipe = recipe.stretched_for(len(photos), _LEAST_STEPS)
+    recipe = replace(_RECIPE if large else _UNTAUGHT, seed=settings.seed, device=settings.device)
+    recipe = recipe.stretched_for(len(photos), _LEAST_STEPS if large else _LEAST_UNTAUGHT_STEPS)
     steps = math.ceil(len(photos) / recipe.batch_size)
     recipe = replace(recipe, epochs=min(recipe.epochs, max(2, _MOST_STEPS // steps)))
     source, shape = small.extractor.source, photos.images.shape[1:]
@@ -57,7 +58,7 @@ def fine_tuned(small: Stage, large: Stage, photos: Examples, settings: Recipe) -
         model = networks.to_onnx(student.network.module.cpu(), shape, source.name)
         return [Extractor(source, wrapped(model, student.network.normalisation, shape))]
 
-    teachers = [stage.extractor.digest.hex() for stage in (small, large)]
+    teachers = [stage.extractor.digest.hex() for stage in (small, large) if stage]
     about = [teachers, photos.fingerprint(), repr(photos.preprocessing), asdict(recipe)]
     return cached_graphs(source, about, make)[0]
 
@@ -69,7 +70,7 @@ class Student(loop.Trainable):
         self,
         photos: Examples,
         small: Stage,
-        large: Stage,
+        large: Stage | None,
         recipe: Recipe,
         read: Callable[[Tensor], Tensor],
     ) -> None:
@@ -79,13 +80,18 @@ class Student(loop.Trainable):
         self.network = networks.backbone(small.extractor.source, self.shape[0])
         self.on_step: Callable[[float], None] = lambda _: None
 
-        own, taught = (torch.from_numpy(each.extractor.features(photos)) for each in (small, large))
-        self._targets = functional.normalize(taught - taught.mean(dim=0))
         # Both last layers start at their best for the frozen backbone, or they would wreck it.
-        W, b = torch.from_numpy(small.W), torch.from_numpy(small.b)
-        self._head, self._projection = _linear(W, b), _linear(*_ridge(own, self._targets))
+        self._head = _linear(torch.from_numpy(small.W), torch.from_numpy(small.b))
         module: Any = self.network.module.requires_grad_(False)
-        learning = [module.blocks[_FROZEN_STAGES:], module.conv_head, self._head, self._projection]
+        learning = [module.blocks[_FROZEN_STAGES:], module.conv_head, self._head]
+        self._targets = None
+        if large:
+            own, taught = (
+                torch.from_numpy(each.extractor.features(photos)) for each in (small, large)
+            )
+            self._targets = functional.normalize(taught - taught.mean(dim=0))
+            self._projection = _linear(*_ridge(own, self._targets))
+            learning.append(self._projection)
         self.parts = nn.ModuleList(learning).requires_grad_(True).to(self._device)
         module.to(self._device, memory_format=devices.memory_format_for(self._device))
         self.optimiser = torch.optim.AdamW(
@@ -101,11 +107,12 @@ class Student(loop.Trainable):
         self.optimiser.param_groups[0]["lr"] = self.recipe.lr * min(progress / _WARM_UP, falling)
         self.parts.train()
         features = self.network.module(self._crops(positions))
-        logits, targets = self._head(features), self._targets[positions].to(self._device)
+        logits = self._head(features)
         loss = functional.cross_entropy(logits, labels.to(self._device), label_smoothing=0.1)
-        loss += _TEACHING * (
-            1 - torch.cosine_similarity(self._projection(features), targets).mean()
-        )
+        if self._targets is not None:
+            targets = self._targets[positions].to(self._device)
+            likeness = torch.cosine_similarity(self._projection(features), targets).mean()
+            loss += _TEACHING * (1 - likeness)
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.step()
